@@ -12,7 +12,7 @@ Index size_of(const Index* shape, Index rank) {
     return std::accumulate(shape, shape + rank, Index(1), std::multiplies<Index>());
 }
 
-// The addresses of a view's first byte, and of the one after its last.
+// The addresses of a view's first byte, and of the one after its last. It must not be empty.
 std::pair<Index, Index> extent(const View& view, Index element_bytes) {
     Index bytes = view.holds_bools ? 1 : element_bytes;
     Index low = reinterpret_cast<Index>(view.data.address), high = low + bytes;
@@ -73,6 +73,7 @@ void Walk::follow_memory() {
 }
 
 bool Walk::overlaps(Index inputs, Index element_bytes) const {
+    if (size() == 0) return false;
     for (auto output = views.begin() + inputs; output != views.end(); ++output) {
         auto [low, high] = extent(*output, element_bytes);
         for (auto other = views.begin(); other != output; ++other) {

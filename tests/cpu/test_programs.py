@@ -106,6 +106,14 @@ def test_results_may_replace_the_operands(count, normal):
     assert_same(a, (expected[0] - b) * expected[0])
 
 
+@pytest.mark.parametrize("start", range(9))
+def test_an_empty_result_overlaps_nothing_wherever_it_lies(start, dtype):
+    memory = np.ones(9, dtype)
+    out = np.ndarray((0, 3), dtype, memory, start * memory.itemsize)
+    assert run(np.add, np.ones((0, 3), dtype), memory[3:6], out=(out,)) is out
+    assert (memory == 1).all()
+
+
 def test_what_a_program_cannot_do_is_declined():
     x = np.ones((4, 4), np.float32)
     assert cpu.compiled(lambda x: x**3, 1) is None
