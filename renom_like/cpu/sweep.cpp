@@ -37,7 +37,9 @@ Sweep::AxisPlan::AxisPlan(const Axis& axis, Direction direction) : window(axis.s
 }
 
 Sweep::Sweep(const Geometry& geometry, Direction direction)
-    : images(geometry.images),
+    : direction(direction),
+      last_axis(geometry.axes[2]),
+      images(geometry.images),
       axes{{geometry.axes[0], direction},
            {geometry.axes[1], direction},
            {geometry.axes[2], direction}} {}
@@ -46,18 +48,20 @@ Index Sweep::lines_for(Index pixels) const {
     return std::max<Index>(1, pixels / std::max<Index>(1, line_pixels()));
 }
 
-std::vector<Sweep::Line> Sweep::sorted_lines(Index begin, Index end) const {
+Sweep::Line Sweep::line_at(Index line) const {
     const auto& [depth, height, width] = axes;
+    Index plane = line / height.length(), row = line % height.length();
+    Index image = plane / depth.length(), layer = plane % depth.length();
+    Index source_plane = image * depth.sources + depth.source_of[layer];
+    Index source_line = source_plane * height.sources + height.source_of[row];
+    return {{depth.span_of[layer], height.span_of[row]},
+            {line * width.length(), source_line * width.sources}};
+}
+
+std::vector<Sweep::Line> Sweep::sorted_lines(Index begin, Index end) const {
     std::vector<Line> lines;
     lines.reserve(end - begin);
-    for (Index line = begin; line < end; ++line) {
-        Index plane = line / height.length(), row = line % height.length();
-        Index image = plane / depth.length(), layer = plane % depth.length();
-        Index source_plane = image * depth.sources + depth.source_of[layer];
-        Index source_line = source_plane * height.sources + height.source_of[row];
-        lines.push_back({{depth.span_of[layer], height.span_of[row]},
-                         {line * width.length(), source_line * width.sources}});
-    }
+    for (Index line = begin; line < end; ++line) lines.push_back(line_at(line));
     auto by_spans = [](const Line& a, const Line& b) { return a.spans < b.spans; };
     if (!std::is_sorted(lines.begin(), lines.end(), by_spans)) {
         std::stable_sort(lines.begin(), lines.end(), by_spans);
@@ -79,6 +83,12 @@ void Sweep::list_taps(const Line& line, const Span& last, std::vector<Tap>& taps
             for (Index k = 0; k < last.cells; ++k) taps.push_back(extend(row, axes[2], last, k));
         }
     }
+}
+
+Pixel Sweep::list_rows(Index line, std::vector<Tap>& rows) const {
+    Line found = line_at(line);
+    list_taps(found, {0, 1, {}}, rows);
+    return found.start;
 }
 
 void Sweep::visit(Index begin, Index end, const std::function<void(const Piece&)>& visitor) const {

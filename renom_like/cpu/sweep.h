@@ -16,6 +16,13 @@ namespace renom {
 // Forward, targets are outputs and sources are inputs. Backward, it is the other way round.
 enum class Direction { forward, backward };
 
+// The axis with the sources as its input and the targets as its output. Going backward, with no
+// stride or dilation, is going forward with the window turned round.
+inline Axis oriented(Axis axis, Direction direction) {
+    if (direction == Direction::forward) return axis;
+    return {axis.output, axis.input, axis.size, 1, axis.size - 1 - axis.before, 1};
+}
+
 // Positions count pixels from the start of the batch.
 struct Pixel {
     Index target;
@@ -39,6 +46,9 @@ public:
     // stays in the first-level cache. It is a whole number of tiles.
     static constexpr Index piece_pixels = 192;
 
+    const Direction direction;
+    const Axis last_axis;
+
     Sweep(const Geometry& geometry, Direction direction);
 
     // A line is a run of targets along the last axis. Threads share out ranges of lines.
@@ -52,6 +62,10 @@ public:
 
     // Visits each target of lines `begin` to `end` once.
     void visit(Index begin, Index end, const std::function<void(const Piece&)>& visitor) const;
+
+    // For kernels that slide along the last axis by themselves. Returns where a line and its first
+    // source line start, and lists the first cell of each row of the window that meets a source.
+    Pixel list_rows(Index line, std::vector<Tap>& rows) const;
 
 private:
     // Along one axis, the targets that use `cells` evenly spaced cells from `first_cell` on.
@@ -75,6 +89,7 @@ private:
         Pixel start;
     };
 
+    Line line_at(Index line) const;
     std::vector<Line> sorted_lines(Index begin, Index end) const;
     void list_taps(const Line& line, const Span& last, std::vector<Tap>& taps) const;
 

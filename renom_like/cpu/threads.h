@@ -12,6 +12,11 @@ namespace renom {
 // them. This is read at first use, and again in a forked child.
 Index thread_count();
 
+// A number of tasks that gives every thread `each`. A lone thread needs only one.
+inline Index tasks_for_threads(Index each) {
+    return thread_count() > 1 ? each * thread_count() : 1;
+}
+
 // Runs tasks 0 to count - 1 on the pool, or on the calling thread if the pool is busy.
 void run_tasks(Index count, const std::function<void(Index)>& task);
 

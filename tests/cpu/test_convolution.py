@@ -1,3 +1,4 @@
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -80,6 +81,12 @@ CASES = {
     "pointwise pixel": Case((1, 140, 1, 1), 130, window_of((1, 1))),
     "cropped pointwise": Case((2, 5, 4, 4), 6, window_of((1, 1), 1, 0, 1)),
     "wide depthwise": Case((2, 83, 40, 9), 83, window_of((5, 5), 1, 2), groups=83),
+    "sliding": Case((2, 37, 6, 16), 37, window_of((3, 3), 1, 1), groups=37),
+    "sliding by two": Case((2, 19, 9, 30), 19, window_of((2, 3), 2, 1), groups=19, flip=False),
+    "sliding volume": Case((2, 5, 3, 9, 8), 5, window_of((2, 2, 5), (1, 3, 1), 2), groups=5),
+    "few filters": Case((3, 35, 9, 11), 3, window_of((3, 2), 1, 1)),
+    "few filters, strided": Case((2, 96, 9, 11), 2, window_of((3, 3), 2, 1), groups=2),
+    "pointwise shares, unpacked": Case((1, 5, 47, 51), 48, window_of((1, 1))),
     "groups of two": Case((2, 22, 5, 6), 22, window_of((2, 3), 1, 1), groups=11),
     "groups of four": Case((3, 44, 9, 8), 44, window_of((3, 3), (2, 1), 1), groups=11),
     "groups of eight": Case((2, 24, 13), 24, window_of((11,), 1, 5), groups=3, flip=False),
@@ -145,6 +152,15 @@ def test_random_geometries(normal):
         case.compare(case.arrays(normal))
 
 
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (5, 1)])
+def test_sliding_with_any_padding(size, stride, normal):
+    """Padding as wide as the window is left to the general kernel."""
+    for before, after, width in itertools.product(range(size + 2), range(size + 2), (7, 15)):
+        window = window_of((2, size), (1, stride), (1, before), (0, after))
+        case = Case((1, 17, 2, width), 17, window, groups=17)
+        case.compare(case.arrays(normal))
+
+
 @pytest.mark.parametrize(("window", "groups"), [(1, 1), (3, 1), (3, 35)])
 @pytest.mark.parametrize("stride", [1, 2])
 def test_a_batch_that_is_fetched_ahead_equals_its_images_one_by_one(
@@ -168,7 +184,11 @@ def test_flip_turns_the_filter_round():
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 @pytest.mark.parametrize(
-    "name", ["colour stem", "one filter", "grouped", "depthwise", "pointwise", "groups of four"]
+    "name",
+    [
+        *("colour stem", "one filter", "few filters", "grouped", "groups of four", "depthwise"),
+        *("sliding", "sliding by two", "pointwise", "pointwise shares, unpacked"),
+    ],
 )
 def test_nan_and_infinity_reach_only_their_own_results(name, value, normal):
     x, w, b, dy = CASES[name].arrays(normal)

@@ -52,5 +52,8 @@ void convolution_backward_filter(const Convolution& shape, Data x_data, Data dy_
     }
     Sweep sweep(shape.geometry, Direction::forward);
     if (is_depthwise(filter)) return depthwise_filter_gradient(sweep, filter, x, dy);
-    DirectFilterGradient(sweep, filter, x, dy).run();
+    if (!turning_pays(filter, x, dy)) return DirectFilterGradient(sweep, filter, x, dy).run();
+    Sweep backward(shape.geometry, Direction::backward);
+    Filter turned(shape, dw, Direction::backward);
+    DirectFilterGradient(backward, turned, dy, inputs_of(shape, x_data)).run();
 }

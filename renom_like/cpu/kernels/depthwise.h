@@ -163,7 +163,14 @@ void depthwise_convolution(const Sweep& sweep, const Filter& filter, Batch sourc
     double work = double(sweep.pixels()) * (2 * filter.size() + element_work * channels);
     Index lines = depthwise_block_lines(sweep, source, target);
     parallel_ranges(sweep.lines(), lines, work, [&](Index begin, Index end) {
-        visit_depthwise(sweep, begin, end, source, target, compute_piece);
+        if (!slides(sweep, filter)) {
+            return visit_depthwise(sweep, begin, end, source, target, compute_piece);
+        }
+        bool is_turned = sweep.direction == Direction::backward;
+        const Real* first = weights + is_turned * (sweep.last_axis.size - 1) * channels;
+        slide_over(sweep, begin, end, source, target, [&](auto tile) {
+            tile.convolve(first, is_turned ? -channels : channels, finish);
+        });
     });
 }
 
@@ -214,13 +221,21 @@ void add_depthwise_piece(const Piece& piece, Index group_size, Batch x, Batch dy
 }
 
 void depthwise_filter_gradient(const Sweep& sweep, const Filter& dw, Batch x, Batch dy) {
-    Shares<Real> shares(sweep.lines(), depthwise_block_lines(sweep, x, dy), dw.size());
+    // Clearing and adding a share's sums costs as much as a pixel for each cell does.
+    Index least_lines = std::min(sweep.lines_for(32 * dw.cells), sweep.lines() / 4);
+    least_lines = std::max(least_lines, depthwise_block_lines(sweep, x, dy));
+    Shares<Real> shares(sweep.lines(), least_lines, dw.size());
     parallel_for(shares.count, 4.0 * sweep.pixels() * dw.size(), [&](Index share) {
-        std::fill_n(shares[share], dw.size(), Real(0));
-        visit_depthwise(sweep, shares.first_term(share), shares.first_term(share + 1), x, dy,
-                        [&](const Piece& piece, Lookahead& ahead) {
-                            add_depthwise_piece(piece, dw.sources, x, dy, shares[share], ahead);
-                        });
+        Real* sums = shares[share];
+        Index begin = shares.first_term(share), end = shares.first_term(share + 1);
+        std::fill_n(sums, dw.size(), Real(0));
+        if (slides(sweep, dw)) {
+            slide_over(sweep, begin, end, x, dy, [=](auto tile) { tile.add_gradient(sums); });
+        } else {
+            visit_depthwise(sweep, begin, end, x, dy, [&](const Piece& piece, Lookahead& ahead) {
+                add_depthwise_piece(piece, dw.sources, x, dy, sums, ahead);
+            });
+        }
     });
     const Real* sums = shares.total(0, dw.size());
     for_each_weight(dw, [=](Real& weight, Index place) { weight = sums[place]; });

@@ -6,12 +6,19 @@ struct Segment {
     Index offset, filter_row, length;
 };
 
+// Cells are taken in the order of their sources, which going backward is from the last.
+Index in_order(Direction direction, Index position, Index count) {
+    return direction == Direction::forward ? position : count - 1 - position;
+}
+
 // Taps next to each other are joined, which keeps the inner loop long when channels are few.
-void list_segments(const Piece& piece, const Filter& filter, std::vector<Segment>& segments) {
+void list_segments(const Piece& piece, const Filter& filter, Direction direction,
+                   std::vector<Segment>& segments) {
     segments.clear();
-    for (Tap tap : piece.taps) {
-        Segment next{tap.offset * filter.source_channels(), tap.cell * filter.sources,
-                     filter.sources};
+    for (Index i = 0, count = piece.taps.size(); i < count; ++i) {
+        Tap tap = piece.taps[in_order(direction, i, count)];
+        Segment next{tap.offset * filter.source_channels(),
+                     in_order(direction, tap.cell, filter.cells) * filter.sources, filter.sources};
         Segment* last = segments.empty() ? nullptr : &segments.back();
         bool joins = last && last->offset + last->length == next.offset &&
                      last->filter_row + last->length == next.filter_row;
@@ -100,25 +107,31 @@ private:
         Scratch<Real> packed(band_count * band_size);
         parallel_for(band_count, element_work * band_count * band_size,
                      [&](Index band) { pack(bands[band], packed + band * band_size); });
-        // Where there are too few blocks to go round, the bands are shared out too.
-        Index blocks = divide_up(sweep.lines(), block_lines);
-        Index parts = std::min(band_count, divide_up(8 * (thread_count() - 1) + 1, blocks));
+        // Where there are too few blocks to go round, the bands are shared out too. If those are
+        // few as well, each thread gets as many blocks. The cut changes the order of no sum.
+        Index lines = block_lines, blocks = divide_up(sweep.lines(), lines);
+        if (blocks * band_count < 4 * thread_count()) {
+            lines = divide_up(sweep.lines(), round_up(blocks, thread_count()));
+            blocks = divide_up(sweep.lines(), lines);
+        }
+        Index parts = std::min(band_count, divide_up(tasks_for_threads(8), blocks));
         parallel_for(blocks * parts, work(), [&](Index task) {
-            Index begin = task / parts * block_lines, part = task % parts;
-            Index end = std::min(begin + block_lines, sweep.lines());
+            Index begin = task / parts * lines, part = task % parts;
+            Index end = std::min(begin + lines, sweep.lines());
             Index first = band_count * part / parts, last = band_count * (part + 1) / parts;
             Index steps = (end - begin) * sweep.line_pixels() * (last - first);
             Lookahead ahead;
             if (part == parts - 1) {
-                ahead.second = target.stream(sweep, end, end + block_lines, steps);
-                ahead.first = source.stream(sweep, end, end + block_lines, steps);
+                ahead.second = target.stream(sweep, end, end + lines, steps);
+                ahead.first = source.stream(sweep, end, end + lines, steps);
             }
             compute(begin, end, first, last, packed + first * band_size, ahead);
         });
     }
 
     OUT_OF_LINE void pack(const Band& band, Real* place) const {
-        for (Index cell = 0; cell < filter.cells; ++cell, place += filter.sources * band_width) {
+        for (Index i = 0; i < filter.cells; ++i, place += filter.sources * band_width) {
+            Index cell = in_order(sweep.direction, i, filter.cells);
             Matrix weights = filter.matrix(band.group, cell, band.first, band.count);
             if (band_width == 1) {
                 copy_elements(weights, place, 1);
@@ -133,7 +146,7 @@ private:
                              const Real* packed, Lookahead& ahead) const {
         std::vector<Segment> segments;
         auto compute_piece = [&](const Piece& piece) {
-            list_segments(piece, filter, segments);
+            list_segments(piece, filter, sweep.direction, segments);
             for (Index i = first_band; i < last_band; ++i) {
                 const Real* weights = packed + (i - first_band) * band_size;
                 if (band_width == 1) {

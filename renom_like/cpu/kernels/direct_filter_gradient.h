@@ -9,10 +9,7 @@ public:
           dy(dy),
           band_size(dw.cells * dw.sources * panel_width),
           bands(cut_into_bands(dw, panel_width)),
-          // A block stays in the second-level cache beside the next one and the sums. But each of
-          // its pieces reads and writes all the sums, so they must not be too short.
-          block_lines(std::max(lines_within(192 << 10, sweep, x, dy),
-                               sweep.lines_for(Sweep::piece_pixels))),
+          block_lines(choose_block_lines()),
           shares(dw, sweep.lines(),
                  std::max(sweep.lines_for(4 * Sweep::piece_pixels),
                           std::min(block_lines, sweep.lines() / 4))) {}
@@ -21,8 +18,8 @@ public:
         // A task's sums stay in the second-level cache.
         constexpr Index most_bytes = 320 << 10;
         Index band_count = bands.size(), size = band_count * band_size;
-        Index for_threads = divide_up(4 * (thread_count() - 1) + 1, shares.count);
-        Index for_cache = divide_up(size * sizeof(Real), most_bytes);
+        Index for_threads = divide_up(tasks_for_threads(4), shares.count);
+        Index for_cache = round_up(divide_up(size * sizeof(Real), most_bytes), for_threads);
         Index parts = std::min(band_count, std::max(for_threads, for_cache));
         parallel_for(shares.count * parts, (sweep.pixels() + element_work) * size, [&](Index task) {
             Index part = task % parts;
@@ -36,6 +33,15 @@ private:
     struct Row {
         Index offset, place;
     };
+
+    // A block stays in the second-level cache beside the next one and the sums. But each of its
+    // pieces reads and writes all the sums, so they must not be too short. Small images have many
+    // short ones along their edges, and do better with the whole cache for one block.
+    Index choose_block_lines() const {
+        Index lines = lines_within(448 << 10, sweep, x, dy);
+        if (lines < sweep.image_lines()) lines = lines_within(192 << 10, sweep, x, dy);
+        return std::max(lines, sweep.lines_for(Sweep::piece_pixels));
+    }
 
     OUT_OF_LINE void sum_share(Index share, Index first_band, Index last_band) const {
         Index count = last_band - first_band;
@@ -93,10 +99,13 @@ private:
             with_tile(count, band.count, [&](auto tile) INLINED {
                 typename decltype(tile)::Sources left(
                     count, [&](Index i) { return x.data + row[i].offset; });
-                for (Index k = 0; k < steps;) {
-                    Index end = std::min(steps, k + burst_steps);
-                    ahead.advance(end - k);
-                    for (; k < end; ++k) tile.add_step(left, columns[k], panel + k * panel_width);
+                const Real* right = panel;
+                for (const Index *column = columns, *last = columns + steps; column < last;) {
+                    const Index* end = std::min(last, column + burst_steps);
+                    ahead.advance(end - column);
+                    for (; column < end; ++column, right += panel_width) {
+                        tile.add_step(left, *column, right);
+                    }
                 }
                 tile.write({count, [&](Index i) { return sums + row[i].place; }}, panel_width,
                            adding, 0);
@@ -124,3 +133,15 @@ private:
     const Index block_lines;
     const FilterShares shares;
 };
+
+// A backward sweep gives the same sums with x and dy in each other's places. That pays where the
+// filters are too few to fill the lanes, and the channels are not.
+bool turning_pays(const Filter& dw, const Batch& x, const Batch& dy) {
+    // For each pixel, the lanes are packed, and then multiplied by whole tiles of rows.
+    auto cost = [](Index pixels, Index rows, Index columns) {
+        return double(pixels) * (round_up(rows, tile_rows) + 4) * round_up(columns, lanes);
+    };
+    Index cells_met = divide_up(dw.cells * dy.pixels, std::max<Index>(x.pixels, 1));
+    return 1.2 * cost(x.pixels, cells_met * dw.targets, dw.sources) <
+           cost(dy.pixels, dw.cells * dw.sources, dw.targets);
+}

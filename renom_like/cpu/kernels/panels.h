@@ -18,6 +18,8 @@ Index tile_steps(Index rows, Index depth, Index columns) {
 
 // Fetches come in bursts this many steps apart, few enough at once that none has to wait.
 constexpr Index burst_steps = 64;
+// A panel is fetched this far ahead: eight steps outlast the second-level cache's latency.
+constexpr Index panel_lead = 8 * panel_width;
 
 template <class Shape>
 ALWAYS_INLINE void multiply_tile(Shape& tile, const Matrix& left, Index row, Index rows,
@@ -26,7 +28,14 @@ ALWAYS_INLINE void multiply_tile(Shape& tile, const Matrix& left, Index row, Ind
     for (Index done = 0, k = 0; done < left.columns; done += burst_steps) {
         Index steps = std::min(burst_steps, left.columns - done);
         ahead.advance(steps);
+        // A core that issues four instructions a cycle has few to spare beside the arithmetic. So
+        // the loop is unrolled, and k is hidden from GCC, which would advance every row's pointer.
+#pragma GCC unroll 4
         for (; steps > 0; --steps, k += left.column_stride, panel += panel_step) {
+            asm("" : "+r"(k));
+            for (Index j = 0; j < panel_width; j += line_elements) {
+                __builtin_prefetch(panel + panel_lead + j);
+            }
             tile.add_step(sources, k, panel);
         }
     }

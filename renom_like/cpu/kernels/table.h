@@ -14,6 +14,7 @@
 #include "direct.h"
 #include "direct_filter_gradient.h"
 #include "pointwise.h"
+#include "depthwise_sliding.h"
 #include "depthwise.h"
 #include "winograd_transforms.h"
 #include "winograd_patches.h"

@@ -47,13 +47,6 @@ struct PatchGeometry {
         Index size = images * batch.height * batch.width * batch.channels;
         return Stream::share_of(batch.data, size, begin + across, end + across, count, steps);
     }
-
-private:
-    // The axis with the sources as its input and the targets as its output.
-    static Axis oriented(Axis axis, Direction direction) {
-        if (direction == Direction::forward) return axis;
-        return {axis.output, axis.input, axis.size, 1, axis.size - 1 - axis.before, 1};
-    }
 };
 
 // One matrix for each plane. The columns are cut into strips, and all the planes of one strip lie
