@@ -53,6 +53,7 @@ def test_threads_follow_affinity():
     assert run_python(code) == ["1"]
 
 
+@pytest.mark.skipif(sanitized, reason="a child can inherit a held lock of the sanitizer's malloc")
 def test_fork_and_exit_while_another_thread_is_in_a_kernel():
     code = """
         def keep_busy():
