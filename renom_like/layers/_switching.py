@@ -41,15 +41,20 @@ def switched(model: Any, name: str, value: Any) -> Iterator[Any]:
             del before[key]
         raise
     finally:
-        with _lock:
-            _end(block)
+        try:
+            with _lock:
+                _end(block)
+        except KeyboardInterrupt:
+            with _lock:
+                _end(block)
+            raise
 
 
 def _end(block: _Block) -> None:
-    """A layer that another thread has switched since is left to that thread."""
-    blocks = list(_open.values())
-    at = next((at for at, each in enumerate(blocks) if each is block), len(blocks))
-    _open.pop(id(block), None)
+    """A layer that another thread has switched since is left to that thread. It may be redone."""
+    if id(block) not in _open:
+        return
+    blocks, at = list(_open.values()), list(_open).index(id(block))
     later = [b.before for b in blocks[at:] if b.name == block.name and b.thread != block.thread]
     for key, (layer, earlier) in block.before.items():
         heir = next((each for each in later if key in each), None) if later else None
@@ -57,6 +62,7 @@ def _end(block: _Block) -> None:
             setattr(layer, block.name, earlier)
         else:
             heir[key] = layer, earlier
+    del _open[id(block)]
 
 
 def _forget_other_threads() -> None:
