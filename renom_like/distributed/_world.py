@@ -7,6 +7,7 @@ import contextlib
 import os
 import pickle
 import signal
+import struct
 import sys
 import time
 import warnings
@@ -24,7 +25,9 @@ from renom_like.distributed._group import Member, RankError, values_of
 # Where launchers put the number of processes: MPICH's and Intel's, Open MPI's, and Slurm's.
 _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 # A post begins with a head of fixed size, so ranks that disagree still make the same MPI call.
-_HEAD = np.dtype([("size", np.int64), ("start", np.uint8, 248)])
+# It has the post's length, or 0 for a notice, and then as much of the post as fits.
+_ROOM = 248
+_HEAD = struct.Struct(f"<q{_ROOM}s")
 # A wait yields the core for this long, and then sleeps between its polls.
 _EAGER_SECONDS = 0.1
 # The bytes in one message, well below the 2 GiB that every MPI can count.
@@ -50,19 +53,19 @@ class World(Member):
         machine.Free()
 
     def gather(self, topic: str, value: Any = None) -> list[Any]:
-        post = np.frombuffer(pickle.dumps((topic, value)), np.uint8)
-        heads = self._post(post)
+        post = pickle.dumps((topic, value))
+        heads = self._post(_HEAD.pack(len(post), post))
         self._wait(topic)
-        parts = heads["start"]
-        if heads["size"].max() > parts.shape[1] and heads["size"].min() > 0:
-            parts = np.empty((self.count, heads["size"].max()), np.uint8)
-            parts[self.index, : post.size] = post
-            self._open.append((self._posts.Iallgather(self._mpi.IN_PLACE, parts), parts))
-            self._wait(topic)
-        for index in np.flatnonzero(heads["size"] == 0):
-            notice = heads["start"][index].tobytes().rstrip(b"\0").decode(errors="ignore")
+        sizes, parts = zip(*_HEAD.iter_unpack(heads), strict=True)
+        if 0 in sizes:
+            index = sizes.index(0)
+            notice = parts[index].rstrip(b"\0").decode(errors="ignore")
             raise RankError(f"Rank {index} {notice}, while rank {self.index} {topic}.")
-        return values_of([pickle.loads(part.tobytes()) for part in parts], "rank")
+        if (most := max(sizes)) > _ROOM:
+            posts = self._post(post.ljust(most))
+            self._wait(topic)
+            parts = tuple(posts[at : at + most] for at in range(0, len(posts), most))
+        return values_of(list(map(pickle.loads, parts)), "rank")
 
     def start_sum(self, bucket: np.ndarray) -> None:
         for piece in _pieces(bucket):
@@ -108,21 +111,18 @@ class World(Member):
             heads = self._give_notice("has ended")
             while not self._are_done():
                 time.sleep(0.01)
-            if (heads == heads[self.index]).all():
+            if len(set(_HEAD.iter_unpack(heads))) == 1:
                 return
 
-    def _give_notice(self, text: str) -> np.ndarray:
+    def _give_notice(self, text: str) -> bytearray:
         """A post that is not waited for, and that raises in whichever `gather` meets it."""
-        return self._post(np.frombuffer(text.encode(), np.uint8), is_notice=True)
+        return self._post(_HEAD.pack(0, text.encode()))
 
-    def _post(self, post: np.ndarray, is_notice: bool = False) -> np.ndarray:
-        heads = np.zeros(self.count, _HEAD)
-        start = post[: _HEAD["start"].itemsize]
-        heads["size"][self.index] = 0 if is_notice else post.size
-        heads["start"][self.index, : start.size] = start
-        request = self._posts.Iallgather(self._mpi.IN_PLACE, heads.view(np.uint8))
-        self._open.append((request, heads))
-        return heads
+    def _post(self, own: bytes) -> bytearray:
+        """After a wait, the result has each rank's bytes, of which all must give as many."""
+        everyones = bytearray(own) * self.count
+        self._open.append((self._posts.Iallgather(self._mpi.IN_PLACE, everyones), everyones))
+        return everyones
 
     def _are_done(self) -> bool:
         if self._mpi.Request.Testall([request for request, _ in self._open]):
