@@ -34,6 +34,13 @@ def channels_last(ndim: int) -> Shape:
     return (0, *range(2, ndim), 1) if ndim > 2 else tuple(range(ndim))
 
 
+@functools.lru_cache(maxsize=1024)
+def stored_channels_last(shape: Shape) -> tuple[Shape, Shape]:
+    """The shape of such an array in memory, and the transposition that gives it `shape`."""
+    order = channels_last(len(shape))
+    return tuple(shape[axis] for axis in order), inverse(order)
+
+
 def inverse(order: Sequence[int]) -> Shape:
     """The permutation that undoes `order`."""
     return tuple(sorted(range(len(order)), key=order.__getitem__))

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from renom_like.core import _arrays
 from renom_like.core._arrays import Array
 from renom_like.core._grads import Grads, decayed
-from renom_like.core._node import Node, array_of
+from renom_like.core._node import Node, Variable, array_of
 from renom_like.cuda._device import Device
 from renom_like.errors import ShapeError
 
@@ -22,14 +22,23 @@ from renom_like.errors import ShapeError
 class Exchange:
     """Told of each backward pass on a replica, so that it can combine the replicas' gradients."""
 
-    def begin(self, graph: Sequence[Node], grads: Grads) -> None:
-        """`graph` holds the recorded Nodes, earliest first."""
+    def begin(self, uses: Iterable[tuple[Any, int]], grads: Grads) -> None:
+        """`uses` has each operand of the recorded ops, with its op's number, earliest first."""
 
     def advance(self, grads: Grads, op: float) -> None:
         """The Nodes that were recorded after `op` have sent their gradients."""
 
     def finish(self, grads: Grads) -> None:
         """Put the combined gradients in the place of the Variables' own."""
+
+    def combined(self, gradients: Sequence[tuple[Variable, Array]]) -> Grads:
+        """The same for the raw gradients of a pass that has run without a graph."""
+        grads = Grads(_variables_only=True)
+        for variable, gradient in gradients:
+            grads._put(variable, gradient)
+        self.begin(((variable, 1) for variable, _ in gradients), grads)
+        self.finish(grads)
+        return grads
 
     # A replayed step has no backward pass on the host. These say when it may stand in for one.
 
@@ -92,7 +101,7 @@ def backward(
         grads._put(root, start)
     remaining = graph_of(root, grads._pending)
     if exchange := _replica.exchange:
-        exchange.begin(remaining, grads)
+        exchange.begin(((each, op._recorded) for op in remaining for each in op._operands), grads)
     while remaining:
         node = remaining.pop()
         if exchange:

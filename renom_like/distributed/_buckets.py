@@ -17,6 +17,7 @@ from renom_like.core._arrays import Array
 from renom_like.core._backward import Exchange, current_exchange
 from renom_like.core._grads import Grads
 from renom_like.core._node import Node, Variable, array_of
+from renom_like.cpu._layout import empty
 from renom_like.cuda._formula import Formula
 from renom_like.cuda._replay import between_graphs, capturing
 from renom_like.cuda.gpuvalue import GPUValue
@@ -69,16 +70,15 @@ class GradientSum(Exchange):
         everyone = self._member.gather("is in a backward pass", own)
         self._agreed = own, functools.reduce(operator.or_, everyone)
 
-    def begin(self, graph: Sequence[Node], grads: Grads) -> None:
+    def begin(self, uses: Iterable[tuple[Any, int]], grads: Grads) -> None:
         positions = {id(each): position for position, each in enumerate(self._parameters)}
         last_ops: dict[int, int] = {}
-        for node in graph:
-            for operand in node._operands:
-                if isinstance(operand, Variable) and operand._is_trained:
-                    if id(operand) in positions:
-                        last_ops.setdefault(positions[id(operand)], node._recorded)
-                    elif operand._layer is not None or grads._variables_only:
-                        raise ValueError(_unknown(operand))
+        for operand, op in uses:
+            if isinstance(operand, Variable) and operand._is_trained:
+                if id(operand) in positions:
+                    last_ops.setdefault(positions[id(operand)], op)
+                elif operand._layer is not None or grads._variables_only:
+                    raise ValueError(_unknown(operand))
         if not self._is_agreed_ahead:
             self._agree(sum(1 << position for position in last_ops))
         _, used = self.notes()
@@ -111,7 +111,7 @@ class GradientSum(Exchange):
     def _packed(self, variables: list[Variable], grads: Grads) -> Array:
         device = _arrays.device_for(each._data for each in variables)
         size, dtype = sum(each.size for each in variables), _summed_in(variables[0])
-        flat = GPUValue._allocate(device, (size,), dtype) if device else np.empty(size, dtype)
+        flat = GPUValue._allocate(device, (size,), dtype) if device else empty((size,), dtype)
         for variable, view in zip(variables, _parts(flat, variables), strict=True):
             gradient = grads._find(variable)
             if gradient is None or not self._weight:
@@ -155,11 +155,9 @@ def _parts(flat: Array, variables: Sequence[Variable]) -> Iterator[Array]:
     """A view for each Variable. Its order in memory goes by the shape alone, so all ranks agree."""
     start = 0
     for variable in variables:
-        order = _layout.channels_last(variable.ndim)
-        part = _arrays.part(flat, 0, start, variable.size)
-        stored = part.reshape(tuple(variable.shape[axis] for axis in order))
-        yield stored.transpose(_layout.inverse(order))
-        start += variable.size
+        size, (stored, axes) = variable.size, _layout.stored_channels_last(variable.shape)
+        yield _arrays.part(flat, 0, start, size).reshape(stored).transpose(axes)
+        start += size
 
 
 def _unknown(variable: Variable) -> str:

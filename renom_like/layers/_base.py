@@ -17,6 +17,7 @@ from renom_like._layout import Shape
 from renom_like._mode import mode
 from renom_like._registry import Configurable
 from renom_like._settings import flag
+from renom_like._window import Window
 from renom_like.core import _arrays
 from renom_like.core._node import Node, Variable
 from renom_like.core._op import as_operand
@@ -117,16 +118,19 @@ class Layer(Watched, Replicable, Configurable):
 
     # The tree
 
-    def _attributes_of(self, kinds: Any) -> Iterator[tuple[str, Any]]:
+    def _attributes_of(self, kinds: Any, *but: str) -> Iterator[tuple[str, Any]]:
         """The objects of these kinds among its attributes, with their paths from it."""
-        searched, skipped = (kinds, _CONTAINERS), self._UNSAVED
+        searched, skipped = (kinds, _CONTAINERS), (*self._UNSAVED, *but)
         for name, value in list(vars(self).items()):
-            if isinstance(value, searched) and name not in skipped:
-                yield from found_in(name, value, kinds)
+            if type(value) not in _PLAIN and name not in skipped and isinstance(value, searched):
+                if isinstance(value, kinds):
+                    yield name, value
+                else:
+                    yield from found_in(name, value, kinds)
 
-    def _members(self) -> Iterator[tuple[str, Any]]:
-        """Its children and its `Function`s."""
-        return self._attributes_of((Layer, Function))
+    def _members(self, *but: str) -> Iterator[tuple[str, Any]]:
+        """Its children and its `Function`s, except those in the attributes named."""
+        return self._attributes_of((Layer, Function), *but)
 
     def get_model_children(self) -> Iterator[tuple[str, Layer]]:
         """Each child, with its attribute's name; that of one in a list is like "blocks.0"."""
@@ -260,6 +264,9 @@ class Layer(Watched, Replicable, Configurable):
 
 
 _CONTAINERS = (list, tuple, dict)
+# Most attributes are these, and hold nothing that is searched for. An `isinstance` that
+# fails is slow.
+_PLAIN = frozenset([bool, int, float, str, type(None), Window])
 
 
 def found_in(path: str, value: Any, kinds: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
@@ -269,7 +276,7 @@ def found_in(path: str, value: Any, kinds: Any, depth: int = 0) -> Iterator[tupl
     # The limit ends the search in a container that holds itself.
     elif isinstance(value, _CONTAINERS) and not isinstance(value, Params) and depth < 8:
         for key, each in value.items() if isinstance(value, dict) else enumerate(value):
-            if isinstance(each, (kinds, _CONTAINERS)):
+            if type(each) not in _PLAIN and isinstance(each, (kinds, _CONTAINERS)):
                 yield from found_in(f"{path}.{key}", each, kinds, depth + 1)
 
 
@@ -346,9 +353,8 @@ class Weighted(Parametrized):
     def _weight(self, shape: Shape) -> Variable:
         """A weight from the initialiser. A filter lies channels-last."""
         if is_blank():
-            order = _layout.channels_last(len(shape))
-            zeros: np.ndarray = np.zeros([shape[axis] for axis in order], config.precision)
-            weight = Variable._of(zeros.transpose(_layout.inverse(order)))
+            stored, axes = _layout.stored_channels_last(tuple(shape))
+            weight = Variable._of(np.zeros(stored, config.precision).transpose(axes))
         else:
             values = _dtypes.as_numbers(self._initializer(shape), "An initialiser's result")
             if values.shape != shape:

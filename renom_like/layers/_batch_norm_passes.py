@@ -59,8 +59,8 @@ class OnCpu:
 
 
 def _images(matrix: np.ndarray, shape: Shape) -> np.ndarray:
-    last = len(shape) - 1
-    return matrix.reshape(shape[0], *shape[2:], shape[1]).transpose(0, last, *range(1, last))
+    stored, axes = _layout.stored_channels_last(shape)
+    return matrix.reshape(stored).transpose(axes)
 
 
 class OnGpu:

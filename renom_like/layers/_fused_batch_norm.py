@@ -54,12 +54,17 @@ class FusedBatchNorm(Op):
 
     @classmethod
     def _apply(cls, *given: Any, **settings: Any) -> Self:
-        if not mode.trace or mode.trace.computes:  # only a recorded call moves its statistics
-            settings["norms"] = tuple(
-                norm if mode.recording and _is_any_live(own) else Norm(norm.epsilon)
-                for norm, own in zip(settings["norms"], (given[:3], given[3:]), strict=False)
-            )
+        if not mode.trace or mode.trace.computes:
+            live = [mode.recording and isinstance(each, Node) and each._is_live for each in given]
+            settings = cls._settings_for(live, settings)
         return super()._apply(*given, **settings)
+
+    @staticmethod
+    def _settings_for(live: Sequence[bool], settings: dict[str, Any]) -> dict[str, Any]:
+        """Only a recorded norm moves its statistics. `live` says which operands are recorded."""
+        pairs = zip(settings["norms"], (live[:3], live[3:]), strict=False)
+        norms = tuple(norm if any(own) else Norm(norm.epsilon) for norm, own in pairs)
+        return {**settings, "norms": norms}
 
     @classmethod
     def _common_type(cls, operands: Sequence[Any]) -> np.dtype:
@@ -115,7 +120,3 @@ class FusedBatchNorm(Op):
         if second and any(wanted[3:]):
             return *own, *second.gradients(dy, mask, relu, wanted[3], False)[:3]
         return *own, passed if relu else dy, None, None
-
-
-def _is_any_live(operands: Sequence[Any]) -> bool:
-    return any(isinstance(each, Node) and each._is_live for each in operands)

@@ -166,10 +166,12 @@ class _Ranks(Shared):
     def _announce(self, batch: Any) -> None:
         size, checksum = size_of(batch), 0
         if type(batch) is Rows:  # a rank need not gather the others' rows
-            picked = np.r_[batch.picked]
+            rows = batch.picked
+            picked = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
             checksum = zlib.crc32(picked.tobytes())
-            batch = batch.source.take(picked[:: size // _SAMPLED_ROWS + 1])
-        arrays = arrays_of(batch)
+            arrays = batch.source.take_flat(picked[:: size // _SAMPLED_ROWS + 1])
+        else:
+            arrays = arrays_of(batch)
         for array in (node._data for node in arrays if node._gpu is None):
             sampled = array.flat[:: array.size // _SAMPLED + 1]
             checksum = zlib.crc32(sampled.tobytes(), checksum)

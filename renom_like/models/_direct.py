@@ -21,6 +21,7 @@ from renom_like.core._node import Node, Variable
 from renom_like.core._op import Op, Saved
 from renom_like.core._trace import Step
 from renom_like.core._views import Rearrangement
+from renom_like.layers._fused_batch_norm import FusedBatchNorm
 from renom_like.layers._fused_cross_entropy import Beside
 from renom_like.layers._pooling import pool_base
 
@@ -28,8 +29,8 @@ if TYPE_CHECKING:
     from renom_like.models._program import Instruction
     from renom_like.optimizer._base import Gradients
 
-# What their own `_apply` adds matters only to Nodes that outlive the step.
-_PLAIN_ENOUGH = (Rearrangement, Beside, pool_base)
+# What their own `_apply` adds matters only to Nodes that outlive the step, or is settled here.
+_PLAIN_ENOUGH = (Rearrangement, Beside, pool_base, FusedBatchNorm)
 
 
 class _Backward(NamedTuple):
@@ -44,6 +45,7 @@ class _Backward(NamedTuple):
 
 class _Forward(NamedTuple):
     compute: Callable[..., Any]
+    settings: dict[str, Any]
     prepare: Callable[[list[Any]], list[Any]] | None
     dtype: np.dtype
     backward: _Backward | None
@@ -85,14 +87,17 @@ class DirectStep:
                 place in live or (isinstance(each, Variable) and each._is_trained)
                 for each, place in zip(step.operands, own.operands, strict=True)
             ]
-            is_recorded = own.recording and any(
-                place in live or (isinstance(each, Node) and each._is_live)
+            recorded = [
+                own.recording and (place in live or (isinstance(each, Node) and each._is_live))
                 for each, place in zip(step.operands, own.operands, strict=True)
-            )
-            if is_recorded:
+            ]
+            if any(recorded):
                 live.add(own.result)
-            is_reached = is_recorded and not own.is_aside
+            if issubclass(step.op, FusedBatchNorm):
+                own = own._replace(settings=step.op._settings_for(recorded, own.settings))
+            is_reached = any(recorded) and not own.is_aside
             self._forwards.append(_forward_of(step, own, wanted if is_reached else None))
+        self._exposed = _exposed_to_statistics(steps, instructions)
         # A loss that depends on no weight is for `minimize` to explain.
         self.is_usable = loss is None or loss in live
 
@@ -102,6 +107,10 @@ class DirectStep:
         direct = cls(steps, instructions, loss) if all(map(_is_plain, steps)) else None
         return direct if direct and direct.is_usable else None
 
+    def suits(self, given: Sequence[Any]) -> bool:
+        """Batch norm writes to its statistics, and only the engine sees who else reads them."""
+        return not any(given[place]._changes for place in self._exposed)
+
     def forward(self, values: list[Any], given: Sequence[Any]) -> list[tuple[_Backward, Saved]]:
         """Fill in the arrays of `given`'s places, and return what the backward pass needs."""
         tape, before = [], mode.recording
@@ -110,11 +119,11 @@ class DirectStep:
                 if forward is None:
                     _take_effect(own, values, given)
                 else:
-                    compute, prepare, dtype, backward = forward
+                    compute, settings, prepare, dtype, backward = forward
                     mode.recording = own.recording
                     inputs = [values[place] for place in own.operands]
                     inputs = prepare(inputs) if prepare else inputs
-                    output = compute(*inputs, **own.settings)
+                    output = compute(*inputs, **settings)
                     output, extra = output if isinstance(output, tuple) else (output, None)
                     values[own.result] = output = _arrays.cast(output, dtype)
                     if backward:
@@ -131,20 +140,38 @@ class DirectStep:
         """The raw gradients of the Variables among `given`."""
         found = {self._loss: np.ones(loss.shape, loss.dtype)}
         while tape:
-            (method, settings, result, _, targets), saved = tape.pop()
-            if (dy := found.pop(result, None)) is None:
-                continue
-            gradients = method(None, dy, saved, **settings)
-            for position, place, outline in targets:
-                if (gradient := gradients[position]) is None:
-                    continue
-                if (gradient.shape, gradient.dtype) != outline._data:
-                    gradient = fitted(gradient, outline)
-                if (earlier := found.get(place)) is not None:
-                    gradient = plus(earlier, gradient, dtype=outline.dtype)
-                found[place] = gradient
+            _send_gradients(*tape.pop(), found)
         pairs = [(given[place], gradient) for place, gradient in found.items()]
         return [pair for pair in pairs if not getattr(pair[0]._layer, "_prevent_update", False)]
+
+
+def _send_gradients(backward: _Backward, saved: Saved, found: dict[int, np.ndarray]) -> None:
+    """As a call of its own, it lets go of its arrays before the next op needs memory."""
+    method, settings, result, _, targets = backward
+    if (dy := found.pop(result, None)) is None:
+        return
+    gradients = method(None, dy, saved, **settings)
+    for position, place, outline in targets:
+        if (gradient := gradients[position]) is None:
+            continue
+        if (gradient.shape, gradient.dtype) != outline._data:
+            gradient = fitted(gradient, outline)
+        if (earlier := found.get(place)) is not None:
+            gradient = plus(earlier, gradient, dtype=outline.dtype)
+        found[place] = gradient
+
+
+def _exposed_to_statistics(steps: Sequence[Step], instructions: Sequence[Instruction]) -> set[int]:
+    """The places of the given Nodes that ops read, and that may be a norm's running statistics."""
+    if not any(issubclass(step.op, FusedBatchNorm) for step in steps):
+        return set()
+    return {
+        place
+        for step, own in zip(steps, instructions, strict=True)
+        for each, place in zip(step.operands, own.operands, strict=True)
+        if isinstance(each, Node) and not issubclass(step.op, Effect)
+        if not (isinstance(each, Variable) and each._is_trained)
+    } - {own.result for own in instructions}
 
 
 def _forward_of(step: Step, own: Instruction, wanted: list[bool] | None) -> _Forward | None:
@@ -166,4 +193,4 @@ def _forward_of(step: Step, own: Instruction, wanted: list[bool] | None) -> _For
         ]
         method = op._of(step.output._data)._backward_cpu
         backward = _Backward(method, own.settings, own.result, wanted, targets)
-    return _Forward(op._oper_cpu, prepare, step.output.dtype, backward)
+    return _Forward(op._oper_cpu, own.settings, prepare, step.output.dtype, backward)

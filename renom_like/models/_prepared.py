@@ -13,7 +13,6 @@ from renom_like._mode import mode
 from renom_like._registry import is_ours
 from renom_like.core import _mixed
 from renom_like.core._arrays import Placeholder
-from renom_like.core._backward import current_exchange
 from renom_like.core._deferred import DeferredTrace, Listing
 from renom_like.core._node import Node
 from renom_like.core._protocol import _users_stack_level
@@ -184,8 +183,7 @@ class _Stepper:
 
     def _run_on_cpu(self, program: Program, inputs: list[Node], leaves: list[Node]) -> list[Any]:
         optimizer = self._model.optimizer
-        is_plain = not self._trains or (isinstance(optimizer, Optimizer) and not current_exchange())
-        if is_plain and _mixed.state.narrow is None:
+        if (not self._trains or isinstance(optimizer, Optimizer)) and _mixed.state.narrow is None:
             arrays = program.run_directly(inputs, leaves, optimizer)
             if arrays is not None:
                 return arrays

@@ -10,6 +10,7 @@ import numpy as np
 from renom_like._mode import mode
 from renom_like._rewrites import rewritten
 from renom_like.core._arrays import Placeholder, copied
+from renom_like.core._backward import current_exchange
 from renom_like.core._deferred import Check, Listing
 from renom_like.core._node import Node
 from renom_like.core._op import as_constant
@@ -141,12 +142,16 @@ class Program:
             return None
         given = [*inputs, *leaves, *self._others]
         values = [each._data if isinstance(each, Node) else each for each in given]
-        if GPUValue in map(type, values):
+        if GPUValue in map(type, values) or not self._direct.suits(given):
             return None
         tape = self._direct.forward(values, given)
         kept = [values[place] for place in self._kept]
         for at in self._kept_views:
             kept[at] = copied(kept[at])
         if self._loss is not None:
-            optimizer._apply(self._direct.backward(tape, values[self._loss], given), True)
+            gradients = self._direct.backward(tape, values[self._loss], given)
+            if exchange := current_exchange():
+                exchange.combined(gradients).update(optimizer)
+            else:
+                optimizer._apply(gradients, True)
         return kept

@@ -63,7 +63,7 @@ class Sequential(Model):
         count = len(vars(self).get("_layers", ()))
         return name[:1] == "l" and name[1:].isdecimal() and int(name[1:]) < count
 
-    def _members(self) -> Iterator[tuple[str, Any]]:
+    def _members(self, *but: str) -> Iterator[tuple[str, Any]]:
         for position, layer in enumerate(vars(self).get("_layers", ())):
             yield f"l{position}", layer
-        yield from (each for each in super()._members() if not each[0].startswith("_layers."))
+        yield from super()._members("_layers", *but)

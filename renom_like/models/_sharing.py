@@ -128,7 +128,7 @@ class Shared(Alone):
 
     def close(self) -> None:
         if self._watch is not None:
-            self._watch.end()
+            self._watch.release()
 
     def _prepare(self, batch: Any, total: int) -> None:
         """Before the first step, and before each one that callbacks have come before."""
@@ -150,10 +150,11 @@ class Shared(Alone):
         """Have the layers make their weights, in steps that change nothing. Say if any were run."""
         model, has_run = self.model, False
         for shard in shards_of(self.count, total, least=2):
-            if has_unbuilt_layers(model):
-                with _rehearsing(model), _random.following(shard.cursor()):
-                    getattr(model, f"{self._kind}_step")(shard.take(as_nodes(batch)))
-                has_run = True
+            if not has_unbuilt_layers(model):
+                break
+            with _rehearsing(model), _random.following(shard.cursor()):
+                getattr(model, f"{self._kind}_step")(shard.take(as_nodes(batch)))
+            has_run = True
         return has_run
 
     def _step(

@@ -11,7 +11,7 @@ import renom_like as rm
 from renom_like.cuda import _inbox
 from renom_like.cuda._switches import current_device
 from renom_like.errors import CaptureWarning
-from renom_like.models import _captured, _direct, _resident
+from renom_like.models import _captured, _direct, _program, _resident
 from tests.models.support import blobs, fit, mlp, plain_sgd, same
 from tests.steps import counting_steps
 from tests.support import assert_close, convnet, digits
@@ -109,12 +109,35 @@ def reusing(self, x):
     return self.last(h * h + h[:, :1] / (1 + rm.sum(self.first.params.w**2)))
 
 
-@pytest.mark.parametrize("make", [convnet, own(reusing)], ids=["convnet", "reused values"])
+def norms():
+    return {name: rm.BatchNormalize(size, 0.3) for name, size in [("a", 4), ("b", 5), ("c", 5)]}
+
+
+def residual(self, x):
+    h = self.first(rm.relu(self.a(x)))
+    return self.last(rm.relu(self.b(h) + self.c(h * h)))
+
+
+def scaled_by_a_statistic(self, x):
+    h = self.first(x) * (self.b._statistics()[1] + 1) * self.b._statistics()[0]
+    return self.last(rm.relu(self.b(h + self.first(x))))
+
+
+def test_a_statistic_that_is_read_before_it_moves_keeps_its_value_for_the_backward_pass(device):
+    alike(own(scaled_by_a_statistic, **norms()), *blobs(16), batch_size=4, optimizer=sgd)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [convnet, own(reusing), own(residual, **norms())],
+    ids=["convnet", "reused values", "batch norms"],
+)
 def test_the_cpus_direct_step_gives_the_bits_of_the_engines(monkeypatch, make):
     data = digits(14) if make is convnet else blobs(14)
     settings = {"batch_size": 4, "metrics": ["accuracy"]}
-    model, found = outcome(make, "auto", *data, **settings)
-    assert all(program._direct for program in model._prepared._programs.values())
+    with monkeypatch.context() as patch:
+        patch.delattr(_program.Program, "run")
+        _, found = outcome(make, "auto", *data, **settings)
     monkeypatch.setattr(_direct.DirectStep, "of", lambda *_: None)
     assert same(found, outcome(make, "auto", *data, **settings)[1])
 
