@@ -11,7 +11,7 @@ HAS_GPU := $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo yes)
 SIMULATE := -m tests.cudasim --devices 2 --plan-graphs --architectures 75,80,120
 PYTEST := -m pytest -q -rfEs -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: compare-keras compare-timm demo test test-full test-cuda13 test-asan test-gpu test-install lint bench bench-convolutions bench-counts bench-gpu clean
+.PHONY: compare-keras compare-timm demo test test-full test-cuda13 test-asan test-gpu test-install lint bench bench-convolutions bench-scaling bench-counts bench-gpu clean
 
 demo: .venv/demo.stamp .venv/build.stamp
 	$(BIN)/python examples/digits.py
@@ -62,6 +62,9 @@ compare-keras: .venv/build.stamp .venv-peers/peers.stamp
 bench-convolutions: .venv/build.stamp .venv-peers/peers.stamp
 	$(BIN)/python -m benchmarks.inference --peer-python .venv-peers/bin/python $(OPTIONS)
 	$(BIN)/python -m benchmarks.convolutions --peer-python .venv-peers/bin/python $(OPTIONS)
+
+bench-scaling: .venv/test.stamp .venv/build.stamp
+	$(BIN)/python -m benchmarks.scaling $(OPTIONS)
 
 bench-counts: .venv/test.stamp .venv/build.stamp
 	$(BIN)/python -m benchmarks.counts $(OPTIONS) $(WORKLOADS)

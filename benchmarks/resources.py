@@ -1,4 +1,4 @@
-"""Memory, the time of the import, and how training scales with threads and with samples."""
+"""Memory, the time of the import, and how training scales with samples."""
 
 import os
 import subprocess
@@ -41,14 +41,6 @@ def imports() -> Iterator[Row]:
         yield compared(f"`{statement}`", ms, numpy, "ms", "for NumPy")
 
 
-def threads(rounds: int) -> Iterator[Row]:
-    if len(os.sched_getaffinity(0)) > 1:
-        task = Task("resnet")
-        times = [[OURS.run(task, OMP_NUM_THREADS=n)["ms"] for n in "12"] for _ in range(rounds)]
-        one, two = map(min, zip(*times, strict=True))
-        yield compared("A step of resnet on one thread", one, two, "ms", "on two")
-
-
 def samples(rounds: int) -> Iterator[Row]:
     """By a round's mean epoch: on a noisy machine, the best short one beats any long one."""
     tasks = Task("mlp", scale=10), Task("mlp")
@@ -63,6 +55,6 @@ def samples(rounds: int) -> Iterator[Row]:
 def print_table(results: dict[str, dict[Contender, Result]], rounds: int) -> None:
     print()
     print_row("Figure", "Ours", "Against", "Ratio", heading=True)
-    for rows in memory(results), imports(), threads(rounds), samples(rounds):
+    for rows in memory(results), imports(), samples(rounds):
         for row in rows:
             print_row(*row)
