@@ -97,9 +97,9 @@ def _flattened_gradients(gradients: Any, dy: Array, saved: Saved, relu: bool) ->
     x, w, bias = saved.inputs
     inputs = _pixel_rows(x), cast(saved.extra, w.dtype), bias
     dx, dw, db = gradients(dy, saved._replace(inputs=inputs), relu)
-    order = _layout.channels_last(x.ndim)
     if dx is not None:
-        dx = dx.reshape([x.shape[axis] for axis in order]).transpose(_layout.inverse(order))
+        stored, axes = _layout.stored_channels_last(x.shape)
+        dx = dx.reshape(stored).transpose(axes)
     return dx, None if dw is None else _rows_swapped(dw, math.prod(x.shape[2:]), x.shape[1]), db
 
 
