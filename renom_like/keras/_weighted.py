@@ -17,7 +17,7 @@ class Weighted(Metric):
 
     def __init__(self, metric: Metric, is_named_so: bool) -> None:
         super().__init__("weighted_" * is_named_so + metric.name)
-        self.metric = metric
+        self.metric, self._direction = metric, metric._direction
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         weights = weights_of(y_pred) if sample_weight is None else sample_weight

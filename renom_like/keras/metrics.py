@@ -176,6 +176,10 @@ class MeanMetricWrapper(_MeanOfValues):
     def __init__(self, fn: Any, name: str | None = None, dtype: Any = None, **kwargs: Any) -> None:
         super().__init__(name or getattr(fn, "name", None) or name_of(fn).strip("<>"), dtype)
         self._function, self._settings = fn, kwargs
+        if isinstance(fn, losses.Loss) or any(fn is each for each in losses._CLASSES):
+            self._direction = "down"
+        elif any(fn is each for each in _FUNCTIONS):
+            self._direction = "up"
 
     def _values(self, output: Node, target: Any) -> Values:
         function = self._function
@@ -205,6 +209,8 @@ def _hits(metric: Any, output: Node, target: Any, is_sparse: bool) -> Values:
 class Accuracy(_MeanOfValues):
     """How often y_pred equals y_true."""
 
+    _direction = "up"
+
     def _values(self, output: Node, target: Any) -> Values:
         output, target = paired(output, target)
         return output == target, None
@@ -212,6 +218,8 @@ class Accuracy(_MeanOfValues):
 
 class BinaryAccuracy(_MeanOfValues):
     """How often y_pred is above `threshold` just where y_true is 1."""
+
+    _direction = "up"
 
     def __init__(self, name: str | None = None, dtype: Any = None, threshold: float = 0.5) -> None:
         super().__init__(name, dtype)
@@ -224,6 +232,7 @@ class BinaryAccuracy(_MeanOfValues):
 class CategoricalAccuracy(_MeanOfValues):
     """How often the best of y_pred is the class of a one-hot y_true."""
 
+    _direction = "up"
     _is_sparse = False
 
     def _values(self, output: Node, target: Any) -> Values:
@@ -285,6 +294,7 @@ class AnyAccuracy(BinaryAccuracy):
 
 
 class _OfLoss(_MeanOfValues):
+    _direction = "down"
     _kind: ClassVar[type[losses.Loss]]
 
     def __init__(self, name: str | None = None, dtype: Any = None) -> None:
@@ -371,6 +381,7 @@ class LogCoshError(_OfLoss):
 class CosineSimilarity(_OfLoss):
     """The mean cosine of the angle between y_true and y_pred along `axis`."""
 
+    _direction = "up"
     _kind = losses.CosineSimilarity
 
     def __init__(self, name: str | None = None, dtype: Any = None, axis: int = -1) -> None:
@@ -488,6 +499,8 @@ class TrueNegatives(_AtThreshold):
 
 
 class _Rate(_AtThreshold):
+    _direction = "up"
+
     def __init__(
         self,
         thresholds: Any = None,

@@ -26,6 +26,8 @@ class Metric(Watched, Configurable):
 
     name: str
     _KEY_PREFIX = "metrics."
+    # Whether a better model moves it "up" or "down", if that is known. The name is Keras's.
+    _direction: str | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         self = super().__new__(cls, *args, **kwargs)

@@ -59,6 +59,8 @@ class Precision(Confusion):
     Outputs and targets are (N, ...), of one shape apart from a trailing 1.
     """
 
+    _direction = "up"
+
     def __init__(self, thresholds: float | None = None, *, name: str | None = None) -> None:
         super().__init__([0.5 if thresholds is None else number("thresholds", thresholds)], name)
 
@@ -85,6 +87,8 @@ class AUC(Confusion):
 
     Outputs and targets are (N, ...), of one shape apart from a trailing 1.
     """
+
+    _direction = "up"
 
     def __init__(
         self,

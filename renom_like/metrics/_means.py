@@ -49,6 +49,8 @@ class MeanSquaredError(_MeanOfValues):
     Outputs and targets are (N, ...), of one shape apart from a trailing 1.
     """
 
+    _direction = "down"
+
     def _values(self, output: Node, target: Any) -> Values:
         difference = differences(output, target)
         return difference * difference, None
@@ -60,6 +62,8 @@ class MeanAbsoluteError(_MeanOfValues):
     Outputs and targets are (N, ...), of one shape apart from a trailing 1.
     """
 
+    _direction = "down"
+
     def _values(self, output: Node, target: Any) -> Values:
         return abs(differences(output, target)), None
 
@@ -69,6 +73,8 @@ class BinaryAccuracy(_MeanOfValues):
 
     Outputs and targets are (N, ...), of one shape apart from a trailing 1.
     """
+
+    _direction = "up"
 
     def __init__(self, name: str | None = None, *, threshold: float = 0.5) -> None:
         super().__init__(name)
@@ -91,6 +97,8 @@ def _class_hits(output: Node, target: Any) -> Values:
 
 
 class _ClassAccuracy(_MeanOfValues):
+    _direction = "up"
+
     def _take(self, output: Node, target: Any, sample_weight: Any) -> None:
         """The usual case takes one pass."""
         is_usual = output.ndim == 2 and output.shape[1] > 1 and output.dtype in _dtypes.FLOATS
@@ -116,6 +124,8 @@ class TopKCategoricalAccuracy(_MeanOfValues):
 
     Outputs and targets are (N, classes, ...).
     """
+
+    _direction = "up"
 
     def __init__(self, k: int = 5, name: str | None = None) -> None:
         super().__init__(name)

@@ -27,7 +27,7 @@ from renom_like.layers._loss import share
 from renom_like.metrics._confusion import Confusion
 from renom_like.metrics._means import AnyAccuracy
 from renom_like.metrics._sums import added
-from renom_like.models._losses import Loss, loss_from
+from renom_like.models._losses import Loss, UsersTerms, loss_from
 from renom_like.operation._reductions import wide_sum
 
 _METRICS: dict[str, type[metrics.Metric]] = {
@@ -40,6 +40,8 @@ del _METRICS["mean"], _METRICS["metric"]
 
 class _RunningLoss(metrics.Mean):
     """The weighted sum of the outputs' losses; or else, if it was given values, their mean."""
+
+    _direction = "down"
 
     def __init__(self, weights: list[float]) -> None:
         super().__init__("loss")
@@ -68,6 +70,7 @@ class OutputLoss:
 
     running: _RunningLoss
     at: int
+    _direction = "down"
 
     def __float__(self) -> float:
         return float(share(*self.running.parts[self.at]))
@@ -79,6 +82,7 @@ class _FunctionMean(metrics.Mean):
     def __init__(self, function: Loss, name: str) -> None:
         super().__init__(name)
         self.function = function
+        self._direction = None if isinstance(function.terms, UsersTerms) else "down"
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:  # type: ignore[override]
         with mode.unrecorded():

@@ -142,7 +142,7 @@ BY_NAME = {
 
 
 @dataclass(frozen=True)
-class _UsersTerms:
+class UsersTerms:
     """A function of the user's, which gives one value a sample, or their mean."""
 
     function: Callable[[Node, Node], Any]
@@ -181,4 +181,4 @@ def loss_from(given: Any, kind: str = "loss", others: Any = ()) -> Loss:
         given = type(given)._function
     if given in (softmax_cross_entropy, sigmoid_cross_entropy):
         return BY_NAME[given.__name__]
-    return Loss(name_of(given).strip("<>"), getattr(given, "_terms", None) or _UsersTerms(given))
+    return Loss(name_of(given).strip("<>"), getattr(given, "_terms", None) or UsersTerms(given))

@@ -180,6 +180,17 @@ class Steps(Layer):
             raise RuntimeError(f"Call model.compile(optimizer=..., loss=...) before {method}.")
         return self._compiled
 
+    def _direction_of(self, name: str) -> str | None:
+        """Whether a better model moves the log of that name "up" or "down", if that is known.
+
+        The names of several outputs' logs are known only after the first step.
+        """
+        logs: dict[str, Any] = {metric.name: metric for metric in self._layers_metrics()}
+        logs |= {} if self._compiled is None else self._compiled.logs()
+        name = name if name in logs else name.removeprefix("val_")
+        direction = getattr(logs.get(name), "_direction", None)
+        return direction or ("down" if name.split("_")[-1] == "loss" else None)
+
     def _layers_metrics(self) -> list[Metric]:
         return [each for layer in self.iter_models() for _, each in layer._attributes_of(Metric)]
 
