@@ -6,6 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
+from renom_like._paths import local_path
 from renom_like.cuda import _nvrtc
 from renom_like.errors import CudaUnavailableError
 
@@ -15,8 +16,8 @@ _DIGEST_SIZE = hashlib.sha256().digest_size
 def cache_folder() -> Path:
     """RENOM_CACHE_DIR, or renom_like in the user's cache folder."""
     if folder := os.environ.get("RENOM_CACHE_DIR"):
-        return Path(folder)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "renom_like")
+        return local_path(folder)
+    return local_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "renom_like"
 
 
 def _target(capability: int) -> str:

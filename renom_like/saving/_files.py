@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from renom_like._paths import FilePath, local_path
 from renom_like.errors import CudaError, FileFormatError, ShapeError
 from renom_like.layers._base import Function, Layer
 from renom_like.saving import _attributes, _container, _hdf5, _optimizers
@@ -20,8 +20,6 @@ from renom_like.saving._encoder import Encoder
 from renom_like.saving._placement import Placement
 from renom_like.saving._records import every_path, is_in_model, records_of, with_losses
 from renom_like.saving._sizing import making_blanks
-
-FilePath = str | os.PathLike[str]
 
 
 def _is_hdf5(path: Path) -> bool:
@@ -61,7 +59,7 @@ def _write(path: Path, description: Any, arrays: Mapping[str, Any]) -> None:
 
 
 def save(model: Layer, filepath: FilePath, whole: bool) -> None:
-    path = Path(filepath)
+    path = local_path(filepath)
     if _is_hdf5(path):
         refuse_hidden_weights(list(every_path(model)))
         with replacing(path) as file:
@@ -106,7 +104,7 @@ def write_backup(model: Layer, path: Path, run: dict[str, Any]) -> None:
 @contextlib.contextmanager
 def _reading(path: FilePath) -> Iterator[BinaryIO]:
     """Whatever a file's contents cause is reported as a fault of that file."""
-    with open(os.fspath(path), "rb") as file:
+    with local_path(path).open("rb") as file:
         try:
             yield file
         except (FileFormatError, ShapeError) as error:

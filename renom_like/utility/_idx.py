@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from renom_like._paths import local_path
 from renom_like.errors import FileFormatError
 from renom_like.saving._atomic import replacing
 
@@ -37,15 +38,15 @@ class IdxSet:
     def folder(self) -> Path:
         """That under RENOM_DATASETS; or else the system's, if it exists, or one in the cache."""
         if chosen := os.environ.get("RENOM_DATASETS"):
-            return Path(chosen, self.name)
+            return local_path(chosen) / self.name
         if self.installed is not None and self.installed.is_dir():
             return self.installed
-        cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        return Path(cache, "renom_like", "datasets", self.name)
+        cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+        return local_path(cache) / "renom_like" / "datasets" / self.name
 
     def load(self, folder: Path | None = None) -> tuple[Pair, Pair]:
         """The images (N, 28, 28) and labels (N,), as bytes, for training and for testing."""
-        place = self.folder() if folder is None else folder
+        place = self.folder() if folder is None else local_path(folder)
         x, y, x_test, y_test = (self._read(name, place) for name in FILES)
         return (x, y), (x_test, y_test)
 
