@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import types
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Self
 
@@ -17,12 +18,13 @@ from renom_like._layout import Shape
 from renom_like._mode import mode
 from renom_like._registry import Configurable
 from renom_like._settings import flag
-from renom_like._window import Window
 from renom_like.core import _arrays
 from renom_like.core._node import Node, Variable
 from renom_like.core._op import as_operand
 from renom_like.cuda._switches import use_device
 from renom_like.errors import ShapeError
+from renom_like.layers._holders import PLAIN, Indirect, found_among
+from renom_like.layers._holders import found_in as found_in
 from renom_like.layers._params import Params
 from renom_like.layers._replicas import ATTRIBUTE, Replicable
 from renom_like.layers._switching import switched
@@ -70,7 +72,7 @@ class Function(Watched, Configurable):
 class Layer(Watched, Replicable, Configurable):
     """Calling it runs `forward`. A subclass need not call `super().__init__()`.
 
-    Its children are the layers among its attributes, in lists, tuples and dicts too.
+    Its children are the layers among its attributes, in containers and plain objects too.
     """
 
     auto_update = False
@@ -120,17 +122,19 @@ class Layer(Watched, Replicable, Configurable):
 
     def _attributes_of(self, kinds: Any, *but: str) -> Iterator[tuple[str, Any]]:
         """The objects of these kinds among its attributes, with their paths from it."""
-        searched, skipped = (kinds, _CONTAINERS), (*self._UNSAVED, *but)
-        for name, value in list(vars(self).items()):
-            if type(value) not in _PLAIN and name not in skipped and isinstance(value, searched):
-                if isinstance(value, kinds):
-                    yield name, value
-                else:
-                    yield from found_in(name, value, kinds)
+        skipped, own = (*self._UNSAVED, "_origin", *but), list(vars(self).items())
+        held = [pair for pair in own if type(pair[1]) not in PLAIN and pair[0] not in skipped]
+        return found_among(held, kinds) if held else iter(())
+
+    def _held_layers(self, *but: str) -> Iterator[tuple[str, Any]]:
+        """The layers and `Function`s that it holds, except those in the attributes named."""
+        return self._attributes_of((Layer, Function), *but)
 
     def _members(self, *but: str) -> Iterator[tuple[str, Any]]:
-        """Its children and its `Function`s, except those in the attributes named."""
-        return self._attributes_of((Layer, Function), *but)
+        """Its children and its `Function`s. A plain object may also hold a model around it."""
+        for name, each in self._held_layers(*but):
+            if type(name) is not Indirect or not _is_around(each, self):
+                yield name, each
 
     def get_model_children(self) -> Iterator[tuple[str, Layer]]:
         """Each child, with its attribute's name; that of one in a list is like "blocks.0"."""
@@ -138,15 +142,7 @@ class Layer(Watched, Replicable, Configurable):
 
     def get_models(self, name: str) -> Iterator[tuple[str, Layer]]:
         """Itself as `name`, then each descendant once, depth first, with its dotted path."""
-        seen = set()
-        waiting: list[tuple[str, Layer]] = [(name, self)]
-        while waiting:
-            path, layer = waiting.pop()
-            if id(layer) not in seen:
-                seen.add(id(layer))
-                yield path, layer
-                children = [(f"{path}.{own}", child) for own, child in layer.get_model_children()]
-                waiting.extend(reversed(children))
+        return paths_from(self, name, again=())
 
     def iter_models(self) -> Iterator[Layer]:
         """Itself, then each descendant once, depth first."""
@@ -155,7 +151,11 @@ class Layer(Watched, Replicable, Configurable):
     def _own_parameters(self) -> dict[str, Node]:
         """Its `params`, and the Variables among its attributes, which are trained as well."""
         held = self._attributes_of(Variable)
-        return {**self.params, **{ATTRIBUTE + path: variable for path, variable in held}}
+        own = dict(self.params)
+        for path, variable in held:
+            if type(path) is not Indirect or all(variable is not each for each in own.values()):
+                own[type(path)(ATTRIBUTE + path)] = variable
+        return own
 
     def _statistics(self) -> list[Node]:
         """What it learns from the data without a gradient."""
@@ -263,21 +263,45 @@ class Layer(Watched, Replicable, Configurable):
             parameter.copy_from(array)
 
 
-_CONTAINERS = (list, tuple, dict)
-# Most attributes are these, and hold nothing that is searched for. An `isinstance` that
-# fails is slow.
-_PLAIN = frozenset([bool, int, float, str, type(None), Window])
+def paths_from(model: Layer, top: str, again: Container[str] | None) -> Iterator[tuple[str, Layer]]:
+    """The model and its descendants, depth first. Those with an `Indirect` path come last.
+
+    A layer that is held twice comes a second time under the paths in `again`; with None, under
+    all its direct paths.
+    """
+    seen = set()
+    waiting: list[tuple[str, Layer, tuple[int, ...]]] = [(top, model, ())]
+    later: deque[tuple[str, Layer, tuple[int, ...]]] = deque()
+    while waiting or later:
+        path, layer, above = waiting.pop() if waiting else later.popleft()
+        is_indirect = type(path) is Indirect
+        if id(layer) in seen and (
+            id(layer) in above or (is_indirect if again is None else path not in again)
+        ):
+            continue
+        seen.add(id(layer))
+        yield path, layer
+        children, above = [], (*above, id(layer))
+        for name, child in layer.get_model_children():
+            if type(name) is Indirect:
+                later.append((Indirect(f"{path}.{name}"), child, above))
+            else:
+                children.append((type(path)(f"{path}.{name}"), child, above))
+        waiting += reversed(children)
 
 
-def found_in(path: str, value: Any, kinds: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """The objects of these kinds in an attribute, with their paths through lists and dicts."""
-    if isinstance(value, kinds):
-        yield path, value
-    # The limit ends the search in a container that holds itself.
-    elif isinstance(value, _CONTAINERS) and not isinstance(value, Params) and depth < 8:
-        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
-            if type(each) not in _PLAIN and isinstance(each, (kinds, _CONTAINERS)):
-                yield from found_in(f"{path}.{key}", each, kinds, depth + 1)
+def _is_around(outer: Any, inner: Layer) -> bool:
+    """Whether `outer` holds `inner`. If each holds the other indirectly, the older is around."""
+    is_older = outer._origin.serial < inner._origin.serial
+    found = {id(outer)}
+    waiting = [outer]
+    while waiting and id(inner) not in found:
+        layer = waiting.pop()
+        for name, each in layer._held_layers() if isinstance(layer, Layer) else ():
+            if id(each) not in found and (is_older or type(name) is not Indirect):
+                found.add(id(each))
+                waiting.append(each)
+    return id(inner) in found
 
 
 def _sample_shape(input_size: Any) -> Shape:

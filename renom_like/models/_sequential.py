@@ -7,6 +7,7 @@ from renom_like import _changes
 from renom_like._registry import is_ours
 from renom_like.core._node import Node
 from renom_like.layers._base import Function, Layer, call_layer
+from renom_like.layers._holders import found_among
 from renom_like.models._model import Model
 
 
@@ -63,7 +64,9 @@ class Sequential(Model):
         count = len(vars(self).get("_layers", ()))
         return name[:1] == "l" and name[1:].isdecimal() and int(name[1:]) < count
 
-    def _members(self, *but: str) -> Iterator[tuple[str, Any]]:
-        for position, layer in enumerate(vars(self).get("_layers", ())):
-            yield f"l{position}", layer
-        yield from super()._members("_layers", *but)
+    def _held_layers(self, *but: str) -> Iterator[tuple[str, Any]]:
+        layers = [(f"l{at}", each) for at, each in enumerate(vars(self).get("_layers", ()))]
+        yield from layers
+        yield from super()._held_layers("_layers", *but)
+        others = [pair for pair in layers if not isinstance(pair[1], Layer | Function)]
+        yield from found_among(others, (Layer, Function))

@@ -1,0 +1,176 @@
+"""Searches the containers and plain objects in which a model holds its parts.
+
+Paths are the names of weights in files. Those through lists, tuples and dicts alone come first, so
+that holding a layer in a second place does not rename it or change the order of the weights.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import types
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Set
+from typing import Any
+
+import numpy as np
+
+from renom_like._window import Window
+from renom_like.layers._params import Params
+
+Entries = Iterable[tuple[Any, Any]]
+
+# Most attributes are these, and hold nothing that is searched for. An `isinstance` that
+# fails is slow.
+PLAIN = frozenset([bool, int, float, str, type(None), Window])
+# A longer collection is taken for data, such as a vocabulary, unless its first or last entry
+# holds what is searched for. `train()` searches a model at every step.
+MOST_SEARCHED = 1024
+_DIRECT = (list, tuple, dict)
+_MOST_DIRECT_DEPTH = 8
+_CODE = (type, types.ModuleType, types.FunctionType, types.MethodType, functools.partial)
+# Our own objects say for themselves what they hold. The others lead to the whole process.
+_CLOSED = ("renom_like", "logging", "threading", "multiprocessing", "concurrent", "asyncio")
+
+
+class Indirect(str):
+    """A path that leads through something other than lists, tuples and dicts."""
+
+    __slots__ = ()
+
+
+@functools.lru_cache(maxsize=1024)
+def _fields_of(kind: type) -> tuple[Any, ...] | None:
+    """The descriptors of its `__slots__`, or None if its attributes are not searched."""
+    bases = kind.__mro__
+    if issubclass(kind, _CODE) or any(str(b.__module__).split(".")[0] in _CLOSED for b in bases):
+        return None
+    own = [each for base in bases if "__slots__" in vars(base) for each in vars(base).values()]
+    slots = tuple(each for each in own if isinstance(each, types.MemberDescriptorType))
+    return slots if slots or kind.__dictoffset__ else None
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """Those of a plain object, such as a dataclass, with its `__slots__`. Others have none."""
+    if (slots := _fields_of(type(value))) is None:
+        return {}
+    found = dict(object.__getattribute__(value, "__dict__")) if type(value).__dictoffset__ else {}
+    for slot in slots:
+        try:
+            found[slot.__name__] = slot.__get__(value)
+        except AttributeError:  # it is not set
+            continue
+    return found
+
+
+def items_of(value: Any) -> Entries:
+    """A container's entries, by key or position. Layers in a set are in their order of making."""
+    if isinstance(value, dict | types.MappingProxyType):
+        return () if isinstance(value, Params) else value.items()
+    if isinstance(value, list | tuple | deque):
+        return enumerate(value)
+    if isinstance(value, set | frozenset):
+        return enumerate(sorted(value, key=_age))
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return enumerate(value.flat)
+    return ()
+
+
+def _age(value: Any) -> int:
+    held = [value, *(value if isinstance(value, tuple) else attributes_of(value).values())]
+    return next((each._origin.serial for each in held if hasattr(type(each), "_KEY_PREFIX")), -1)
+
+
+def found_in(path: str, value: Any, kinds: Any) -> Iterator[tuple[str, Any]]:
+    """The objects of these kinds in an attribute, with their paths."""
+    return found_among([(path, value)], kinds)
+
+
+def found_among(attributes: Entries, kinds: Any) -> Iterator[tuple[str, Any]]:
+    """The same for several attributes. An `Indirect` path is given only if there is no other."""
+    found: list[tuple[str, Any]] = []
+    others: list[tuple[str, Any]] = []
+    for name, value in attributes:
+        _search_directly(name, value, kinds, found, others, 0)
+    if others:
+        found += _search(others, kinds, {id(each) for _, each in found})
+    return iter(found)
+
+
+def _search_directly(
+    path: str, value: Any, kinds: Any, found: list[Any], others: list[Any] | None, depth: int
+) -> None:
+    """Go through lists, tuples and dicts. What else may hold something is put in `others`."""
+    if isinstance(value, kinds):
+        found.append((path, value))
+        return
+    is_direct = isinstance(value, _DIRECT) and depth < _MOST_DIRECT_DEPTH
+    if is_direct:
+        others = None if _is_data(value, kinds) else others
+        for key, each in list(items_of(value)):
+            if type(each) not in PLAIN:
+                _search_directly(f"{path}.{key}", each, kinds, found, others, depth + 1)
+    if others is not None and may_hold(value) and not (is_direct and _has_items_alone(value)):
+        others.append((path, value))
+
+
+def may_hold(value: Any) -> bool:
+    """Whether it is a container or a plain object."""
+    kind = type(value)
+    if kind is np.ndarray:
+        return value.dtype.hasobject
+    return _fields_of(kind) is not None or issubclass(kind, _CONTAINERS)
+
+
+_CONTAINERS = (*_DIRECT, deque, set, frozenset, types.MappingProxyType)
+
+
+def _has_items_alone(value: Any) -> bool:
+    is_keyed_plainly = not isinstance(value, dict) or PLAIN.issuperset(map(type, value))
+    return is_keyed_plainly and _fields_of(type(value)) is None
+
+
+def _search(holders: Entries, kinds: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """Depth first, with no recursion, and each object once."""
+    waiting: list[tuple[Any, Any]] = [((None, name), value) for name, value in holders][::-1]
+    alive = []  # so that no id is used again
+    while waiting:
+        place, value = waiting.pop()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        alive.append(value)
+        if isinstance(value, kinds):
+            yield _path_to(place), value
+        elif may_hold(value) and not _is_data(value, kinds, seen):
+            held = [*items_of(value), *attributes_of(value).items()]
+            if isinstance(value, dict):
+                held += ((f"keys.{at}", key) for at, key in enumerate(value))
+            # A key that is no name or number has no text that another process would give it.
+            waiting += reversed(
+                [
+                    ((place, key if isinstance(key, str | int) else at), each)
+                    for at, (key, each) in enumerate(held)
+                    if type(each) not in PLAIN
+                ]
+            )
+
+
+def _path_to(place: Any) -> Indirect:
+    keys = []
+    while place:
+        place, key = place
+        keys.append(f"{key}")
+    return Indirect(".".join(reversed(keys)))
+
+
+def _is_data(value: Any, kinds: Any, seen: Set[int] = frozenset()) -> bool:
+    if not isinstance(value, (*_CONTAINERS, np.ndarray)):
+        return False
+    entries: Any = value.ravel() if isinstance(value, np.ndarray) else value
+    if len(entries) <= MOST_SEARCHED:
+        return False
+    entries = value.values() if isinstance(value, Mapping) else entries
+    ends = [*itertools.islice(entries, 1)]
+    ends += () if isinstance(value, Set) else itertools.islice(reversed(entries), 1)
+    return not any(_search(enumerate(ends), kinds, {id(value), *seen}))
