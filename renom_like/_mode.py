@@ -13,15 +13,38 @@ class _Mode(threading.local):
 
     trace: Any = None
     recording = True
+    # The layer or model whose `train()` block or step this is, or else the outermost one called.
+    model: Any = None
+    # Within the methods of a user's op, which treat Nodes as ndarrays.
+    in_users_op = False
 
     @contextlib.contextmanager
-    def set(self, *, trace: Any = None, recording: bool) -> Iterator[None]:
-        before = self.trace, self.recording
+    def set(
+        self, *, trace: Any = None, recording: bool, model: Any = None, in_users_op: bool = False
+    ) -> Iterator[None]:
+        """A block with a mode of its own, which takes nothing over from the one around it."""
+        before = self.trace, self.recording, self.model, self.in_users_op
         try:
             self.trace, self.recording = trace, recording
+            self.model, self.in_users_op = model, in_users_op
             yield
         finally:
-            self.trace, self.recording = before
+            self.trace, self.recording, self.model, self.in_users_op = before
+
+    @contextlib.contextmanager
+    def within(self, model: Any) -> Iterator[None]:
+        """A block that belongs to a step of `model`."""
+        before = self.model
+        try:
+            self.model = model
+            yield
+        finally:
+            self.model = before
+
+    @property
+    def is_training(self) -> bool:
+        """Whether this is a training step. What a callback does between two steps is not."""
+        return self.recording and getattr(self.model, "auto_update", False)
 
     def unrecorded(self) -> contextlib.AbstractContextManager[None]:
         """A block whose ops get no gradient, and still belong to the trace."""

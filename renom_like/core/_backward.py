@@ -95,6 +95,7 @@ def backward(
     variables_only: bool = False,
 ) -> Grads:
     """See `Node.grad`. With `variables_only`, no gradient is computed that `update` cannot use."""
+    root._require_gradient()
     grads = Grads(_variables_only=variables_only)
     start = _initial_gradient(root, initial)
     if root._is_live:
@@ -135,7 +136,9 @@ def _initial_gradient(root: Node, initial: Any) -> Array:
     if initial is None:
         return _arrays.broadcast_to(_one(device, root.dtype), root.shape)
     given = array_of(initial, copy_variable=False)
-    if given.shape not in ((), root.shape):
+    if given.size == 1:
+        given = given.reshape(())
+    elif given.shape != root.shape:
         raise ShapeError(f"The Node has shape {root.shape}, but `initial` has {given.shape}.")
     start = _arrays.moved(_arrays.cast(_arrays.copied(given), root.dtype), device)
     return _arrays.broadcast_to(start, root.shape)

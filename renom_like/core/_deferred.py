@@ -147,10 +147,7 @@ class DeferredTrace(Trace):
         return next((at for at, each in enumerate(self.inputs) if each is node), None)
 
     def adopt(self, node: Node) -> None:
-        if type(node) is Node:
-            self._copies.append(node)
-        else:
-            node._data = self.value_of(node._data)
+        self._copies.append(node)
 
     def before_changing(self, layer: Any) -> None:
         own = set(map(id, layer._own_parameters().values()))
@@ -195,6 +192,8 @@ class DeferredTrace(Trace):
 
         `loss` holds the loss, if there is one, and is emptied so as not to keep it.
         """
+        if loss:
+            loss[0]._require_gradient()
         numbers = {id(each): number for number, each in enumerate(self._outlines)}
         leaves: list[Node] = []
 

@@ -19,6 +19,11 @@ from renom_like.cuda.gpuvalue import GPUValue
 from renom_like.errors import ShapeError
 
 _NO_DEFAULT: Any = object()
+_SECOND_DERIVATIVE = (
+    "This result depends on a gradient from Grads.get, and a gradient cannot be differentiated: "
+    "second derivatives, grad(create_graph=True), are not supported yet. To use the gradient as a "
+    "constant, as for an adversarial input, wrap it in rm.stop_gradient."
+)
 plus = Formula(lambda a, b: a + b, "accumulate")
 _minus = Formula(lambda value, step: value - step, "descend")
 _decayed = Formula(lambda gradient, value, decay: gradient + decay * value, "weight_decay")
@@ -58,6 +63,7 @@ class Grads:
         if not isinstance(gradient, Node):
             # Several Nodes may share one array, so the caller is given a copy, once.
             gradient = Node._of(_arrays.copied(gradient))
+            gradient._barrier = _SECOND_DERIVATIVE
             self._put(node, gradient)
         return gradient
 

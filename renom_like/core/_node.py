@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -57,6 +58,8 @@ class Node(Operand):
     # When it was recorded; 0 if it was not. A backward pass goes through Nodes from the latest.
     _recorded = 0
     _operands: tuple[Any, ...] = ()
+    # Why its gradient would be wrong, if it would. Ops pass it on, and `grad` raises it.
+    _barrier: str | None = None
     # Made from an array that the caller passed, so that nobody can ask for its gradient.
     _constant = False
     # How many recorded ops keep `_data`. While any does, a write goes to a copy.
@@ -68,6 +71,8 @@ class Node(Operand):
     _operand_values: tuple[tuple[Node, Array], ...] = ()
 
     def __new__(cls, value: Any, dtype: Any = None) -> Self:
+        if cls is not Node and isinstance(value, Node) and isinstance(value._data, Placeholder):
+            catch_up(f"makes a {cls.__name__} from a result")
         self = cls._of(_converted(value, _dtypes.supported(dtype or config.precision)))
         if isinstance(self._data, Placeholder):
             mode.trace.adopt(self)
@@ -141,14 +146,24 @@ class Node(Operand):
         the Variables whose own is 0. Further arguments reach users' backward methods.
         """
         catch_up("calls grad")
+        if kwargs.pop("create_graph", False):
+            raise NotImplementedError(
+                "create_graph=True is not supported yet: there are no second derivatives."
+            )
         detach_graph = flag("detach_graph", detach_graph)
         return core._backward.backward(self, initial, detach_graph, _decay(weight_decay), kwargs)
 
     def detach_graph(self) -> None:
         """Erase the graph from here back to its leaves. Its Nodes become constants."""
         catch_up("calls detach_graph")
+        self._barrier = None
         for node in core._backward.graph_of(self):
             node._erase()
+            node._barrier = None
+
+    def _require_gradient(self) -> None:
+        if self._barrier:
+            raise NotImplementedError(self._barrier)
 
     # Where the values are
 
@@ -346,6 +361,14 @@ class Variable(Node):
 
     def _flags(self) -> dict[str, Any]:
         return {"_auto_update": self._auto_update, "weight_decay": self.weight_decay}
+
+
+def barrier_among(operands: Iterable[Any]) -> str | None:
+    """The first `_barrier` that one of them has."""
+    for each in operands:
+        if isinstance(each, Node) and each._barrier:
+            return each._barrier
+    return None
 
 
 def _decay(value: Any) -> float | None:

@@ -16,7 +16,7 @@ from renom_like import _dtypes, config
 from renom_like._mode import catch_up, mode
 from renom_like.core import _arrays
 from renom_like.core._arrays import Array
-from renom_like.core._node import Node
+from renom_like.core._node import Node, barrier_among
 from renom_like.cuda._switches import is_cuda_active, use_cuda, use_device
 from renom_like.cuda.gpuvalue import GPUValue
 from renom_like.errors import TraceError
@@ -52,7 +52,7 @@ def _method(op: type, stem: str, nodes: list[Node]) -> Iterator[str]:
     """The name of the op's method to call, with the switches set as that method expects."""
     device = _arrays.device_for(node._data for node in nodes)
     # Nodes made inside the op are its scratch values: it gives its gradients itself.
-    with mode.set(recording=False):
+    with mode.set(recording=False, in_users_op=True):
         if device is not None and hasattr(op, f"{stem}_gpu"):
             with use_device(device.id):
                 yield f"{stem}_gpu"
@@ -95,6 +95,8 @@ def finish(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     # With no backward method, an op is a constant, unless it keeps an operand for one.
     has_backward = hasattr(node, "_backward_cpu") or hasattr(node, "_backward_gpu")
     followed = operands if has_backward else _nodes_in(kept)
+    if mode.recording:
+        node._barrier = barrier_among(followed)
     if not mode.recording or not any(each._is_live for each in followed):
         node._erase()
         return
