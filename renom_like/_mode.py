@@ -15,6 +15,8 @@ class _Mode(threading.local):
     recording = True
     # The layer or model whose `train()` block or step this is, or else the outermost one called.
     model: Any = None
+    # How many blocks of a model in training have begun.
+    trainings = 0
     # Within the methods of a user's op, which treat Nodes as ndarrays.
     in_users_op = False
 
@@ -37,6 +39,7 @@ class _Mode(threading.local):
         before = self.model
         try:
             self.model = model
+            self.trainings += self.is_training
             yield
         finally:
             self.model = before

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from renom_like.core._grads import Grads
     from renom_like.core._rounded import Rounded
 
-_sequence = itertools.count(1)
+sequence = itertools.count(1)
 _OP_METHODS = ("_oper_cpu", "_oper_gpu", "_backward_cpu", "_backward_gpu")
 
 
@@ -119,7 +119,7 @@ class Node(Operand):
 
     def _record(self, operands: tuple[Any, ...]) -> None:
         self._operands = operands
-        self._recorded = next(_sequence)
+        self._recorded = next(sequence)
 
     def _erase(self) -> None:
         """Forget how it was computed, which makes it a constant."""

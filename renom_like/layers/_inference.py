@@ -1,0 +1,74 @@
+"""Keeps the graphs of calls outside `train()` from growing without end.
+
+A Variable among a model's attributes is always live, so such calls are recorded. A recurrent state,
+or an output that is fed back, would chain each call's graph to the next. The chain is cut, unless
+it leads to a Variable of somebody else's, such as an input whose gradient is wanted.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from renom_like._mode import mode
+from renom_like.core._node import Node, Variable, sequence
+from renom_like.core._protocol import _nodes_in
+
+_OUTSIDE_TRAIN = (
+    "This result depends on an earlier call of the model, whose graph was not kept, since it ran "
+    "outside train(). Make the calls within `with model.train():`, or wrap what the earlier one "
+    "gave in rm.stop_gradient."
+)
+# Marks a Node whose graph leads to a Variable from outside the model that computed it.
+_FOREIGN = 0
+
+
+def call_outermost(model: Any, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call a model that no other layer is calling, outside any step."""
+    start = next(sequence)
+    with mode.within(model):
+        output = function(*args, **kwargs)
+    if next(sequence) > start + 1 and not getattr(model, "auto_update", True):
+        _cut_earlier_calls(model, output, start)
+    return output
+
+
+def _cut_earlier_calls(model: Any, output: Any, start: int) -> None:
+    """The Nodes of this call are those that were recorded after `start`."""
+    kept = [node for layer in model.iter_models() for _, node in layer._attributes_of(Node)]
+    found = [node for node in _nodes_in(output, kept) if node._recorded > start]
+    seen, own = set(map(id, found)), set(map(id, model._parameters()))
+    earlier, has_attribute, is_foreign = [], False, False
+    for node in found:
+        for each in node._operands:
+            if not isinstance(each, Node) or id(each) in seen:
+                continue
+            seen.add(id(each))
+            if isinstance(each, Variable):
+                has_attribute |= each._is_live
+                is_foreign |= each._is_trained and id(each) not in own
+            elif each._recorded:
+                caller = vars(each).get("_called_by")
+                is_foreign |= caller == _FOREIGN
+                if caller == id(model):
+                    earlier.append(each)
+                elif caller is None:
+                    found.append(each)
+    if not (has_attribute or earlier or is_foreign):
+        return
+    for node in found:
+        if node._recorded > start:
+            vars(node)["_called_by"] = _FOREIGN if is_foreign else id(model)
+    for node in () if is_foreign else earlier:
+        number = node._recorded
+        node._erase()
+        node._recorded = number
+        vars(node)["_send_gradients"] = functools.partial(_refuse, mode.trainings)
+
+
+def _refuse(trainings: int, *arguments: Any) -> None:
+    """For a training step that has begun since, the earlier calls are constants, as they are in
+    a model with no such Variable."""
+    if trainings == mode.trainings:
+        raise RuntimeError(_OUTSIDE_TRAIN)
