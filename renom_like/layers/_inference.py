@@ -24,7 +24,7 @@ _OUTSIDE_TRAIN = (
 _FOREIGN = 0
 
 
-def call_outermost(model: Any, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def call_outermost(model: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a model that no other layer is calling, outside any step."""
     start = next(sequence)
     with mode.within(model):
