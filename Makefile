@@ -5,13 +5,18 @@ BIN13 := $(CURDIR)/.venv-cuda13/bin
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 NATIVE := setup.py $(shell find renom_like -name '*.pyx' -o -name '*.px[di]' -o -name '*.h' -o -name '*.cpp')
-HAS_GPU := $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo yes)
+# The CUDA that fits the driver: 13 from 580 on, else 12. It is empty with no GPU.
+CUDA := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null \
+	| awk -F. '/^[0-9]/ { print ($$1 >= 580 ? 13 : 12); exit }')
+# The cuDNN wheels of CUDA 12 and 13 overwrite each other, so one that an environment has decides.
+cuda_in = $(firstword $(foreach major,13 12,$(if \
+	$(wildcard $(1)/lib/*/site-packages/nvidia_cudnn_cu$(major)-*),$(major))))
 # Afterwards, the real cuDNN plans each graph that the tests built, and the real NVRTC compiles
 # each of their kernels for the architectures beside the simulated sm_90.
 SIMULATE := -m tests.cudasim --devices 2 --plan-graphs --architectures 75,80,120
 PYTEST := -m pytest -q -rfEs -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: compare-keras compare-timm demo test test-full test-cuda13 test-asan test-gpu test-install lint bench bench-convolutions bench-scaling bench-counts bench-gpu clean
+.PHONY: compare-keras compare-timm demo test test-full test-cuda13 test-asan test-gpu test-install lint bench bench-convolutions bench-scaling bench-counts bench-gpu bench-gpu-rehearsal clean
 
 demo: .venv/demo.stamp .venv/build.stamp
 	$(BIN)/python examples/digits.py
@@ -70,29 +75,40 @@ bench-counts: .venv/test.stamp .venv/build.stamp
 	$(BIN)/python -m benchmarks.counts $(OPTIONS) $(WORKLOADS)
 	$(BIN)/python -m tests.cudasim $(BIN)/python -m benchmarks.traffic
 
-# A GPU machine often has no network. If $(PYTHON) has all that these two targets need, they use
-# it as it is and install nothing.
-installed = $(shell $(PYTHON) -c 'import Cython, h5py, ml_dtypes, numpy, nvidia.cudnn, setuptools, tqdm, $(1)' 2>/dev/null && echo yes)
-COMMA := ,
-BUILD_IN_PLACE = setup.py -q build_ext --inplace --parallel 8
+# A GPU machine often has no network. If $(PYTHON) has what one of these two targets needs, they
+# use it as it is and install nothing.
+OUR_NEEDS := Cython cuda.pathfinder h5py ml_dtypes numpy nvidia.cudnn setuptools tqdm
+has = $(and $(filter $(1),$(MAKECMDGOALS)), \
+	$(shell $(PYTHON) -c '$(foreach name,$(OUR_NEEDS) $(2),import $(name);) print("yes")' 2>/dev/null))
+BUILD_IN_PLACE := setup.py -q build_ext --inplace --parallel 16
+# The pinned environment whose CUDA fits the driver.
+PINNED := $(if $(filter 13,$(CUDA)),.venv-cuda13,.venv)
 
 test-gpu:
-ifeq ($(if $(filter test-gpu,$(MAKECMDGOALS)),$(call installed,pytest$(COMMA)scipy$(COMMA)sklearn)),yes)
+ifneq ($(call has,test-gpu,scipy sklearn xdist),)
 	$(PYTHON) $(BUILD_IN_PLACE)
-	$(PYTHON) -m tests.on_real_gpu
+	$(PYTHON) -m tests.on_real_gpu $(OPTIONS)
 else
-	$(MAKE) .venv/test.stamp .venv/build.stamp
-	$(BIN)/python -m tests.on_real_gpu
+	$(MAKE) $(PINNED)/test.stamp
+	$(PINNED)/bin/python $(BUILD_IN_PLACE)
+	$(PINNED)/bin/python -m tests.on_real_gpu $(OPTIONS)
 endif
 
+# All contenders run in one environment, so they have the same cuDNN and cuBLAS.
 bench-gpu:
-ifeq ($(if $(filter bench-gpu,$(MAKECMDGOALS)),$(call installed,torch)),yes)
+ifneq ($(call has,bench-gpu),)
 	$(PYTHON) $(BUILD_IN_PLACE)
-	$(PYTHON) -m benchmarks.training --gpu $(OPTIONS) $(WORKLOADS)
+	$(PYTHON) -m benchmarks.gpu $(OPTIONS) $(WORKLOADS)
 else
-	$(MAKE) .venv/demo.stamp .venv/build.stamp .venv-peers/peers.stamp
-	$(BIN)/python -m benchmarks.training --gpu --peer-python .venv-peers/bin/python $(OPTIONS) $(WORKLOADS)
+	@test "$(CUDA)" = 13 || { echo "The pinned PyTorch needs a GPU with driver 580 or newer." \
+		"Or set PYTHON to one that has the peers and: $(OUR_NEEDS)"; false; }
+	$(MAKE) .venv/build.stamp .venv-peers/gpu.stamp
+	.venv-peers/bin/python -m benchmarks.gpu $(OPTIONS) $(WORKLOADS)
 endif
+
+# Every contender on every workload, cut down: ours on the simulated device, the peers on the CPU.
+bench-gpu-rehearsal: .venv/test.stamp .venv/build.stamp .venv-peers/peers.stamp
+	$(BIN)/python -m tests.cudasim .venv-peers/bin/python -m benchmarks.gpu --rehearse $(OPTIONS) $(WORKLOADS)
 
 clean:
 	rm -rf build .venv .venv-cuda13 .venv-peers
@@ -110,15 +126,19 @@ clean:
 extra = $(1)/python -m tests.requirements $(2) > $@.txt && $(1)/pip install -q -r $@.txt && touch $@
 
 .venv/demo.stamp: .venv/pyvenv.cfg pyproject.toml
-	$(call extra,$(BIN),examples $(if $(HAS_GPU),cuda12))
+	$(call extra,$(BIN),examples $(if $(CUDA),cuda$(or $(call cuda_in,.venv),$(CUDA))))
 
 .venv/test.stamp: .venv/pyvenv.cfg pyproject.toml
-	$(call extra,$(BIN),test)
+	$(call extra,$(BIN),$(if $(filter 13,$(call cuda_in,.venv)),test-cuda13,test))
 
-# The cuDNN wheels of CUDA 12 and 13 overwrite each other, and PyTorch brings its own.
 .venv-cuda13/test.stamp: .venv-cuda13/pyvenv.cfg pyproject.toml
 	$(call extra,$(BIN13),test-cuda13)
 
 .venv-peers/peers.stamp: .venv-peers/pyvenv.cfg benchmarks/requirements.txt
 	.venv-peers/bin/pip install -q -r benchmarks/requirements.txt
+	touch $@
+
+# PyTorch has brought CUDA 13's libraries, and they serve us and JAX too.
+.venv-peers/gpu.stamp: .venv-peers/peers.stamp
+	.venv-peers/bin/pip install -q -r benchmarks/requirements.txt "jax[cuda13]"
 	touch $@
