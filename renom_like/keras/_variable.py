@@ -20,6 +20,8 @@ class Variable(core.Variable):
 
     name = "variable"
     regularizer: Any = None
+    # Whether it was made with trainable=False, which puts it last in its layer's `weights`.
+    _is_state = False
 
     def __new__(
         cls,
@@ -43,7 +45,7 @@ class Variable(core.Variable):
             raise ShapeError(f"The initial values have shape {values.shape}, not {shape}.")
         self = cls._of(_arrays.dense(values, _order or tuple(range(values.ndim))))
         self._auto_update = flag("trainable", trainable)
-        self.name = name or cls.name
+        self.name, self._is_state = name or cls.name, not trainable
         return self
 
     @property
@@ -77,7 +79,8 @@ class Variable(core.Variable):
         return self.assign(self - value)
 
     def _flags(self) -> dict[str, Any]:
-        return super()._flags() | {"name": self.name, "regularizer": self.regularizer}
+        own = {"name": self.name, "regularizer": self.regularizer, "_is_state": self._is_state}
+        return super()._flags() | own
 
 
 def _initial_values(initializer: Any, shape: Any, dtype: np.dtype, order: Shape | None) -> Any:

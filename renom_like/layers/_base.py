@@ -6,7 +6,7 @@ import types
 import weakref
 from collections import deque
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -25,15 +25,24 @@ from renom_like.cuda._switches import use_device
 from renom_like.errors import ShapeError
 from renom_like.layers._holders import PLAIN, Indirect, found_among
 from renom_like.layers._holders import found_in as found_in
+from renom_like.layers._inference import call_outermost
 from renom_like.layers._params import Params
 from renom_like.layers._replicas import ATTRIBUTE, Replicable
 from renom_like.layers._switching import switched
 
 DEFAULT_INITIALIZER = GlorotNormal()
+# Importing `keras` sets it. `keras_form(layer, args, kwargs)` gives what to call in the place of a
+# layer that is called in Keras's ways, on symbolic tensors or with `training`; and else None.
+keras_form: Callable[..., Any] | None = None
 
 
 def call_layer(layer: Any, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Run a layer's work, so that a trace and a shape error both know whose it is."""
+    is_unusual = keras_form and (kwargs or len(args) != 1 or not isinstance(args[0], Node))
+    if is_unusual and keras_form and (adapted := keras_form(layer, args, kwargs)):
+        return adapted(*args, **kwargs)
+    if mode.model is None and mode.recording and not mode.trace:
+        return call_outermost(layer, call_layer, layer, function, *args, **kwargs)
     try:
         if mode.trace:
             return mode.trace.call(layer, function, *args, **kwargs)
@@ -179,9 +188,11 @@ class Layer(Watched, Replicable, Configurable):
     def _setting(self, name: str, value: Any) -> AbstractContextManager[Self]:
         return switched(self, name, value)
 
-    def train(self) -> AbstractContextManager[Self]:
+    @contextmanager
+    def train(self) -> Iterator[Self]:
         """Within this block, ops on its parameters are recorded for `grad`."""
-        return self._setting("auto_update", True)
+        with self._setting("auto_update", True), mode.within(self):
+            yield self
 
     def prevent_update(self) -> AbstractContextManager[Self]:
         """Within this block, `Grads.update` leaves its parameters alone."""

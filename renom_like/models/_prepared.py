@@ -121,7 +121,8 @@ def step_of(model: Model, kind: str) -> Callable[[Any], Any]:
         prepared_for(model).say(f"has a {_overridden(model, kind)[0]} of your own")
 
     def eager(batch: Any) -> Any:
-        return own(as_nodes(batch))
+        with mode.within(model):
+            return own(as_nodes(batch))
 
     eager.__name__ = f"{kind}_step"
     return eager
@@ -208,7 +209,7 @@ class _Stepper:
         return answer
 
     def _trace_and_run(self, trace: DeferredTrace, batch: Any, kind: Any) -> Any:
-        with mode.set(trace=trace, recording=mode.recording):
+        with mode.set(trace=trace, recording=mode.recording, model=self._model):
             result, *loss = self._call(_batches.with_arrays(batch, trace.inputs))
             if loss and not isinstance(loss[0], Node):
                 trace.catch_up("has a loss that is no Node")
