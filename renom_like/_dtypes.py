@@ -4,7 +4,7 @@ bfloat16 comes from ml_dtypes, which takes ten times as long to import as NumPy.
 imports it, so no module does that at its own import, and checks use `is_bfloat16`.
 """
 
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ FLOAT16 = np.dtype(np.float16)
 BFLOAT16: np.dtype
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
+INT32 = np.dtype(np.int32)
 INT64 = np.dtype(np.int64)
 UINT32 = np.dtype(np.uint32)
 BOOL = np.dtype(np.bool_)
@@ -116,6 +117,39 @@ def common_float(dtypes: Iterable[np.dtype], default: Any) -> np.dtype:
     if not floats:
         return np.dtype(default)
     return FLOAT64 if FLOAT64 in floats else FLOAT32
+
+
+def holds(exact: np.dtype, number: Any) -> bool:
+    """Whether a number is a value of that integer or bool type."""
+    if exact == BOOL or not isinstance(number, int | np.integer):
+        return isinstance(number, bool)
+    return np.iinfo(exact).min <= int(number) <= np.iinfo(exact).max
+
+
+def is_long(value: Any) -> bool:
+    """Whether it is a whole number with more digits than float64 has."""
+    return isinstance(value, int | np.integer) and abs(int(value)) > 2**53
+
+
+def common_integer(values: Sequence[Any]) -> np.dtype | None:
+    """The integer or bool type that holds these arrays and numbers; None if it takes a float.
+
+    A number has no say if it fits the arrays' type, and otherwise widens it to 32 or 64 bits.
+    """
+    numbers = [each for each in values if isinstance(each, int | float | np.number)]
+    dtypes = [each.dtype for each in values if not isinstance(each, int | float | np.number)]
+    if not all(map(is_exact, dtypes)):
+        return None
+    for least in (BOOL, INT32, INT64):
+        dtype = np.result_type(least, *dtypes)
+        if is_exact(dtype) and all(holds(dtype, each) for each in numbers):
+            return dtype
+    return None
+
+
+def summed_in(exact: np.dtype) -> np.dtype:
+    """The type of a sum or a product of many integers or bools: 32 bits at least, as in Keras."""
+    return np.result_type(exact, UINT32 if exact.kind == "u" else INT32)
 
 
 def as_numbers(value: Any, name: str = "An array") -> np.ndarray:

@@ -11,8 +11,9 @@ from renom_like import _dtypes, _layout
 from renom_like._layout import Shape
 from renom_like.core import _arrays
 from renom_like.core._arrays import Array
+from renom_like.core._integers import IntegerFormula, integer_type
 from renom_like.core._node import Node
-from renom_like.core._op import ArrayOp, Gradients, Saved, constant
+from renom_like.core._op import ArrayOp, Gradients, Saved, constant, float_constant
 from renom_like.cuda._device import Device
 from renom_like.cuda._elementwise import Launch
 from renom_like.cuda._formula import Formula
@@ -27,6 +28,9 @@ class Elementwise(ArrayOp):
         class exp(Elementwise):
             value = lambda x: np.exp(x)
             gradients = (lambda y, dy: y * dy,)
+
+    It gives floats, unless it has a `_least_integer`. Then integers give integers of their common
+    type, and bools alone give that one.
     """
 
     value: ClassVar[Any]
@@ -34,6 +38,7 @@ class Elementwise(ArrayOp):
     _value: ClassVar[Formula]
     _gradients: ClassVar[list[Formula]]
     _takes_numbers = True
+    _least_integer: ClassVar[np.dtype | None] = None
 
     def __init_subclass__(cls) -> None:
         if "value" in vars(cls):
@@ -53,8 +58,29 @@ class Elementwise(ArrayOp):
         if not is_whole:
             raise TypeError(f"{cls.__name__}({', '.join(expected)}) takes arrays or numbers.")
         if not has_node:
-            operands = (constant(operands[0]), *operands[1:])
+            first = (constant if cls._least_integer is None else float_constant)(operands[0])
+            operands = (first, *operands[1:])
         return cls._apply(*operands)
+
+    @classmethod
+    def _apply_in_full(
+        cls, given: tuple[Any, ...], settings: dict[str, Any], key: tuple[Any, ...] | None = None
+    ) -> Any:
+        real = cls._integer_type(given)
+        if real is None:
+            return super()._apply_in_full(given, settings, key)
+        return cls._of_integers(given, real)
+
+    @classmethod
+    def _integer_type(cls, operands: Sequence[Any]) -> np.dtype | None:
+        """The type to compute in, if that is no float."""
+        if cls._least_integer is None or (real := integer_type(operands)) is None:
+            return None
+        return cls._least_integer if real == _dtypes.BOOL else real
+
+    @classmethod
+    def _of_integers(cls, operands: Sequence[Any], real: np.dtype) -> Node:
+        return IntegerFormula(cls._value, operands, real, cls._dtype(real, operands))
 
     @staticmethod
     def _shape(*shapes: Shape) -> Shape:

@@ -312,6 +312,12 @@ def constant(value: Any, floats: Any = None) -> Node:
     return node
 
 
+def float_constant(value: Any) -> Node:
+    """The same, but integers become floats too."""
+    node = constant(value)
+    return as_constant(Node(node)._data) if _dtypes.is_exact(node.dtype) else node
+
+
 def as_constant(array: Array) -> Node:
     """A Node that takes over an array, and gets no gradient."""
     node = Node._of(array)

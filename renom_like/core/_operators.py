@@ -8,26 +8,32 @@ from typing import Any, Self
 import numpy as np
 
 from renom_like import _dtypes
+from renom_like._dtypes import BOOL, INT32
 from renom_like._layout import Shape
 from renom_like.core._arrays import Array, copied
 from renom_like.core._elementwise import Elementwise, unchanged
+from renom_like.core._integers import IntegerFormula, integer_type
 from renom_like.core._mixed import Role
 from renom_like.core._node import Node
 from renom_like.core._op import ArrayOp
 from renom_like.cuda._device import Device
+from renom_like.cuda._formula import Formula
 
 
 class Add(Elementwise):
+    _least_integer = BOOL
     value = lambda a, b: a + b
     gradients = (unchanged, unchanged)
 
 
 class Sub(Elementwise):
+    _least_integer = INT32
     value = lambda a, b: a - b
     gradients = (unchanged, lambda dy: -dy)
 
 
 class Mul(Elementwise):
+    _least_integer = BOOL
     value = lambda a, b: a * b
     gradients = (lambda b, dy: b * dy, lambda a, dy: a * dy)
 
@@ -37,7 +43,30 @@ class Div(Elementwise):
     gradients = (lambda b, dy: dy / b, lambda b, y, dy: -dy * y / b)
 
 
+def flat(dy: Any) -> Any:
+    """The gradient of a function that is constant between its jumps."""
+    return 0 * dy
+
+
+class FloorDiv(Elementwise):
+    _least_integer = INT32
+    value = lambda a, b: a // b
+    gradients = (flat, flat)
+
+
+class Mod(Elementwise):
+    _least_integer = INT32
+    value = lambda a, b: a % b
+    gradients = (unchanged, lambda a, b, dy: -(a // b) * dy)
+
+
 class Pow(Elementwise):
+    """Integers give floats if the exponent is a negative number.
+
+    An array of exponents may hold negative ones, whose fractions are then cut off, as in Keras.
+    """
+
+    _least_integer = INT32
     _role = Role.WIDE
     value = lambda a, b: a**b
     # a ** 0 is constant in a, and 0 ** b in b; the plain formulas would give NaN there.
@@ -45,9 +74,20 @@ class Pow(Elementwise):
         lambda a, b, dy: np.where(b == 0, 0, dy * b * a ** (b - 1)),
         lambda a, b, y, dy: np.where((a == 0) & (b >= 0), 0, dy * y * np.log(a)),
     )
+    _whole = Formula(lambda a, b: np.where((b >= 0) | (abs(a) == 1), a ** abs(b), 0), "whole_power")
+
+    @classmethod
+    def _integer_type(cls, operands: Sequence[Any]) -> np.dtype | None:
+        is_fraction = isinstance(operands[1], int | np.integer) and operands[1] < 0
+        return None if is_fraction else super()._integer_type(operands)
+
+    @classmethod
+    def _of_integers(cls, operands: Sequence[Any], real: np.dtype) -> Node:
+        return IntegerFormula(cls._whole, operands, real, real)
 
 
 class Neg(Elementwise):
+    _least_integer = INT32
     value = lambda x: -x
     gradients = (lambda dy: -dy,)
 
@@ -55,21 +95,29 @@ class Neg(Elementwise):
 class Pos(Elementwise):
     """`+x`: a copy that passes its gradient on."""
 
+    _least_integer = BOOL
     value = lambda x: x * 1
     gradients = (unchanged,)
 
 
 class Abs(Elementwise):
+    _least_integer = BOOL
     value = lambda x: abs(x)
     gradients = (lambda x, dy: np.sign(x) * dy,)
 
 
 class _Comparison(Elementwise):
-    """It gives bools. Integers are compared with each other in float64, exactly up to 2**53."""
+    """It gives bools. Integers are compared in float64 unless that may round both sides."""
+
+    @classmethod
+    def _integer_type(cls, operands: Sequence[Any]) -> np.dtype | None:
+        real = integer_type(operands)
+        is_short = (isinstance(each, int) and not _dtypes.is_long(each) for each in operands)
+        return None if real is None or real.itemsize < 8 or any(is_short) else real
 
     @classmethod
     def _dtype(cls, common: np.dtype, operands: Sequence[Any], **settings: Any) -> np.dtype:
-        return _dtypes.BOOL
+        return BOOL
 
     @classmethod
     def _common_type(cls, operands: Sequence[Any]) -> np.dtype:
@@ -82,7 +130,7 @@ class _Comparison(Elementwise):
 
     @classmethod
     def _forward(cls, *operands: Any) -> Array:
-        return cls._value(*operands, dtype=_dtypes.BOOL)
+        return cls._value(*operands, dtype=BOOL)
 
 
 class Less(_Comparison):

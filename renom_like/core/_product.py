@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from renom_like import _layout, _matrices, cpu
 from renom_like._layout import Shape
 from renom_like.core._arrays import Array, cast
+from renom_like.core._integers import IntegerProduct, integer_type
 from renom_like.core._mixed import Role
 from renom_like.core._op import Gradients, Op, Saved, as_operand
 from renom_like.cuda import _affine, _blas, _epilogues
@@ -25,8 +26,12 @@ class dot(Op):
     _role = Role.NARROW
     _relu: ClassVar[bool] = False
 
-    def __new__(cls, a: Any, b: Any) -> Self:
-        return cls._apply(as_operand(a, "a"), as_operand(b, "b"), None)
+    def __new__(cls, a: Any, b: Any) -> Any:
+        a, b = as_operand(a, "a"), as_operand(b, "b")
+        if (dtype := integer_type((a, b))) is None:
+            return cls._apply(a, b, None)
+        _layout.dot_shape(a.shape, b.shape)
+        return IntegerProduct(a, b, dtype)
 
     @staticmethod
     def _shape(a: Shape, b: Shape, bias: Shape | None) -> Shape:
@@ -136,7 +141,10 @@ class matmul(Op):
 
     def __new__(cls, a: Any, b: Any) -> Any:
         a, b = as_operand(a, "a"), as_operand(b, "b")
-        return dot(a, b) if a.ndim == b.ndim == 2 else cls._apply(a, b)
+        if a.ndim == b.ndim == 2:
+            return dot(a, b)
+        dtype = integer_type((a, b))
+        return cls._apply(a, b) if dtype is None else IntegerProduct(a, b, dtype)
 
     _shape = staticmethod(_matrices.product_shape)
 

@@ -19,14 +19,15 @@ from renom_like.cuda._elementwise import (
     launches,
     remembered,
 )
+from renom_like.cuda._kernel import shipped_source
 from renom_like.cuda._reduction import locate_extreme, reduce_extreme, reduce_sum, searched_axes
 
 NUMBER = bool | int | float | np.number | np.bool_ | _dtypes.Bfloat16Number
 
 
-def binary(name: str, expression: str) -> ElementwiseKernel:
+def binary(name: str, expression: str, preamble: str = "") -> ElementwiseKernel:
     """The kernel for an expression in `a` and `b`."""
-    return ElementwiseKernel(name, ["a", "b"], ["y"], f"y = {expression};")
+    return ElementwiseKernel(name, ["a", "b"], ["y"], f"y = {expression};", preamble=preamble)
 
 
 def unary(name: str, expression: str) -> ElementwiseKernel:
@@ -39,6 +40,9 @@ SUBTRACT = binary("subtract", "a - b")
 MULTIPLY = binary("multiply", "a * b")
 DIVIDE = binary("divide", "a / b")
 POWER = binary("power", "pow(a, b)")
+FUNCTIONS = shipped_source(__package__, "formulas.cuh")
+_FLOOR_DIVIDE = binary("floor_divide", "floor_divide_(a, b)", FUNCTIONS)
+_MODULO = binary("modulo", "remainder_(a, b)", FUNCTIONS)
 EXP = unary("exponential", "exp(x)")
 LOG = unary("logarithm", "log(x)")
 SQRT = unary("square_root", "sqrt(x)")
@@ -107,6 +111,8 @@ class ComputingArray(CopyableArray):
     __mul__, __rmul__, __imul__ = _forms(MULTIPLY)
     __truediv__, __rtruediv__, __itruediv__ = _forms(DIVIDE)
     __pow__, __rpow__, __ipow__ = _forms(POWER)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _forms(_FLOOR_DIVIDE)
+    __mod__, __rmod__, __imod__ = _forms(_MODULO)
     __lt__ = _operator("_compare", binary("less", "a < b"))
     __le__ = _operator("_compare", binary("less_equal", "a <= b"))
     __gt__ = _operator("_compare", binary("greater", "a > b"))
@@ -117,8 +123,6 @@ class ComputingArray(CopyableArray):
     __and__ = __rand__ = _operator("_logic", MULTIPLY, symbol="&")
     __or__ = __ror__ = _operator("_logic", ADD, symbol="|")
     __xor__ = __rxor__ = _operator("_logic", _NOT_EQUAL, symbol="^")
-    __mod__ = __rmod__ = unsupported("%")
-    __floordiv__ = __rfloordiv__ = unsupported("//")
     __lshift__ = __rlshift__ = unsupported("<<")
     __rshift__ = __rrshift__ = unsupported(">>")
 
@@ -250,7 +254,7 @@ class ComputingArray(CopyableArray):
         real = _dtypes.computed_in(self.dtype)
         if isinstance(other, ComputingArray):
             real = np.result_type(real, _dtypes.computed_in(other.dtype))
-        elif _dtypes.is_exact(real) and not _holds(real, other):
+        elif _dtypes.is_exact(real) and not _dtypes.holds(real, other):
             real = _dtypes.FLOAT64
         out = empty_result((self, other), _dtypes.BOOL)
         kernel((self, other), (out,), real)
@@ -273,12 +277,6 @@ class ComputingArray(CopyableArray):
         with np.errstate(over="ignore"):
             exact = _dtypes.is_exact(array.dtype)
             return self._put(array if exact else array.astype(self._float_type, copy=False))
-
-
-def _holds(exact: np.dtype, number: Any) -> bool:
-    if exact == _dtypes.BOOL or not isinstance(number, int):
-        return isinstance(number, bool)
-    return np.iinfo(exact).min <= number <= np.iinfo(exact).max
 
 
 def _stored(result: Any, out: Any) -> Any:

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from renom_like import _dtypes, cpu
+from renom_like.cuda._arithmetic import FUNCTIONS
 from renom_like.cuda._elementwise import (
     ElementwiseKernel,
     Launch,
@@ -32,6 +33,8 @@ _SPELLINGS: dict[Any, str] = {
     np.subtract: "({0} - {1})",
     np.multiply: "({0} * {1})",
     np.divide: "({0} / {1})",
+    np.floor_divide: "floor_divide_<Real>({0}, {1})",
+    np.remainder: "remainder_<Real>({0}, {1})",
     np.negative: "(-{0})",
     np.less: "({0} < {1})",
     np.less_equal: "({0} <= {1})",
@@ -58,19 +61,24 @@ _SPELLINGS: dict[Any, str] = {
     np.rint: "rint({0})",
     np.where: "({0} ? {1} : {2})",
 }
+_INTEGER_SPELLINGS = _SPELLINGS | {
+    np.minimum: "({1} < {0} ? {1} : {0})",
+    np.power: "integer_power_<Real>({0}, {1})",
+    np.absolute: "({0} < Real(0) ? Real(-{0}) : {0})",
+}
 
 
 class _Symbol(np.lib.mixins.NDArrayOperatorsMixin):
-    def __init__(self, code: str) -> None:
-        self.code = code
+    def __init__(self, code: str, spellings: dict[Any, str]) -> None:
+        self.code, self.spellings = code, spellings
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> _Symbol:
         return self.__array_function__(ufunc, (), inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> _Symbol:
-        if function not in _SPELLINGS or kwargs:
+        if function not in self.spellings or kwargs:
             raise NotImplementedError(f"A formula cannot use {function.__name__} on the GPU.")
-        return _Symbol(_SPELLINGS[function].format(*map(_spelled, args)))
+        return _Symbol(self.spellings[function].format(*map(_spelled, args)), self.spellings)
 
     def __bool__(self) -> bool:
         raise TypeError("A formula cannot branch on a value. Use np.where.")
@@ -95,12 +103,22 @@ class Formula:
     @functools.cached_property
     def kernel(self) -> ElementwiseKernel:
         """The function as CUDA C."""
-        results = self.function(*map(_Symbol, self.parameters))
+        return self._kernel(_SPELLINGS)
+
+    @functools.cached_property
+    def _integer_kernel(self) -> ElementwiseKernel:
+        return self._kernel(_INTEGER_SPELLINGS)
+
+    def _kernel(self, spellings: dict[Any, str]) -> ElementwiseKernel:
+        results = self.function(*(_Symbol(name, spellings) for name in self.parameters))
         results = results if isinstance(results, tuple) else (results,)
         outputs = [f"result{position}" for position in range(len(results))]
         lines = (f"{name} = {_spelled(each)};" for name, each in zip(outputs, results, strict=True))
+        body = "\n".join(lines)
+        preamble = FUNCTIONS if "_<Real>" in body else ""
         # The suffix keeps the kernel's name apart from those of CUDA's functions.
-        return ElementwiseKernel(f"{self.name}_formula", self.parameters, outputs, "\n".join(lines))
+        name = f"{self.name}_formula"
+        return ElementwiseKernel(name, self.parameters, outputs, body, preamble=preamble)
 
     @functools.cached_property
     def program(self) -> Any:
@@ -127,6 +145,15 @@ class Formula:
         key, values = described(arguments, self, dtype)
         launch = launches.get(key) or remembered(launches, key, self.launch(arguments, dtype))
         return launch.result_of(arguments, values)
+
+    @np.errstate(all="ignore")
+    def of_integers(self, arguments: Sequence[Any], real: np.dtype, dtype: np.dtype) -> Any:
+        """The one result as `dtype`, computed in the integer or bool type `real`."""
+        if any(isinstance(each, GPUValue) for each in arguments):
+            result = empty_result(arguments, dtype)
+            self._integer_kernel(arguments, (result,), real)
+            return result
+        return np.asarray(self.function(*(np.asarray(each, real) for each in arguments)), dtype)
 
     def launch(self, arguments: Sequence[Any], dtype: np.dtype | None = None) -> Launch:
         """What gives the one result on a GPU, for arguments like these."""

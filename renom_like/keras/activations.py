@@ -5,12 +5,14 @@ from typing import Any
 
 from renom_like import layers as _rm
 from renom_like import operation as _operation
+from renom_like.core._integers import integer_type
 from renom_like.core._node import Node
 from renom_like.core._op import constant
 from renom_like.keras import _lookup
 from renom_like.keras._symbolic import symbolic
 from renom_like.layers import _more_activations as _more
 from renom_like.layers._scores import remembering
+from renom_like.operation import _numeric
 
 __all__ = [
     *("deserialize", "serialize"),
@@ -32,6 +34,8 @@ def relu(
     x: Any, negative_slope: float = 0.0, max_value: float | None = None, threshold: float = 0.0
 ) -> Node:
     """x above `threshold`, negative_slope * (x - threshold) elsewhere, and `max_value` at most."""
+    if not negative_slope and not threshold and integer_type([x]) is not None:
+        return _numeric.Maximum(x, 0) if max_value is None else _numeric.clip(x, 0, max_value)
     if max_value is None and not threshold:
         return _rm.leaky_relu(x, negative_slope) if negative_slope else _rm.relu(x)
     top = float("inf") if max_value is None else max_value
@@ -95,13 +99,13 @@ def sigmoid(x: Any) -> Node:
 @symbolic
 def log_sigmoid(x: Any) -> Node:
     """log(sigmoid(x))."""
-    return -_rm.softplus(-constant(x))
+    return -_rm.softplus(constant(x) * -1.0)
 
 
 @symbolic
 def hard_sigmoid(x: Any) -> Node:
     """x / 6 + 0.5 within [0, 1]."""
-    return _rm.relu6(constant(x) + 3) / 6
+    return _rm.relu6(constant(x) + 3.0) / 6
 
 
 @symbolic
@@ -119,25 +123,27 @@ def tanh(x: Any) -> Node:
 @symbolic
 def hard_tanh(x: Any) -> Node:
     """x within [-1, 1]."""
-    return _rm.hard_tanh(x)
+    if integer_type([x]) is None:
+        return _rm.hard_tanh(x)
+    return _numeric.Sign(x)
 
 
 @symbolic
 def tanh_shrink(x: Any) -> Node:
     """x - tanh(x)."""
-    return x - _rm.tanh(x)
+    return _more.TanhShrink(x)
 
 
 @symbolic
 def hard_shrink(x: Any, threshold: float = 0.5) -> Node:
     """x where |x| is above `threshold`, and 0 elsewhere."""
-    return _operation.where(abs(constant(x)) > threshold, x, 0)
+    return _operation.where(abs(constant(x)) > threshold, x, 0.0)
 
 
 @symbolic
 def soft_shrink(x: Any, threshold: float = 0.5) -> Node:
     """x moved towards 0 by `threshold`, and no farther than that."""
-    return _rm.relu(constant(x) - threshold) - _rm.relu(-threshold - constant(x))
+    return _rm.relu(constant(x) - 1.0 * threshold) - _rm.relu(-1.0 * threshold - constant(x))
 
 
 @symbolic
@@ -155,7 +161,7 @@ def softplus(x: Any) -> Node:
 @symbolic
 def squareplus(x: Any, b: float = 4) -> Node:
     """(x + sqrt(x ** 2 + b)) / 2."""
-    return (_operation.sqrt(_operation.square(x) + b) + x) / 2
+    return _more.SquarePlus(x, b)
 
 
 @symbolic

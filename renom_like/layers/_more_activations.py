@@ -72,6 +72,37 @@ class TanhGelu(Elementwise):
     gradients = (_tanh_gelu_gradient,)
 
 
+def _tanh_shrink(x: Any) -> Any:
+    """Near 0 the difference cancels. Lambert's continued fraction for tanh gives it directly."""
+    square = x * x
+    rest = functools.reduce(lambda below, odd: square / (odd + below), range(19, 1, -2), 0)
+    return np.where(abs(x) < 1, x * rest / (1 + rest), x - np.tanh(x))
+
+
+class TanhShrink(Elementwise):
+    value = _tanh_shrink
+    gradients = (lambda x, dy: np.tanh(x) * np.tanh(x) * dy,)
+
+
+def _root(x: Any, b: Any) -> Any:
+    """sqrt(x ** 2 + b), where the square may overflow."""
+    return np.where(abs(x) > 1e18, abs(x), np.sqrt(x * x + b))
+
+
+def _squareplus(x: Any, b: Any) -> Any:
+    """For a negative x the sum would cancel. The values at x and -x multiply to b / 4."""
+    larger = abs(x) / 2 + _root(x, b) / 2
+    return np.where(x < 0, b / 4 / larger, larger)
+
+
+class SquarePlus(Elementwise):
+    value = _squareplus
+    gradients = (
+        lambda x, b, y, dy: np.where(x > 1e18, 1, y / _root(x, b)) * dy,
+        lambda x, b, dy: dy / 4 / _root(x, b),
+    )
+
+
 def over_axes(op: Callable[[Node, int], Node], x: Node, axes: Any) -> Node:
     """An op along one axis, such as softmax, with these axes taken together as that one."""
     axes = _layout.axes_of(x.shape, tuple(axes))

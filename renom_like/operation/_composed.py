@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
-from renom_like import _dtypes, _layout
+from renom_like import _dtypes, _layout, config
+from renom_like._dtypes import FLOAT64
+from renom_like.core._mixed import wide_type
 from renom_like.core._node import Node
-from renom_like.core._operators import Detached
+from renom_like.core._operators import Add, Detached, Mul
 from renom_like.errors import ShapeError
-from renom_like.operation._functions import exp, log, square, where
+from renom_like.operation._functions import exp, log, where
 from renom_like.operation._joining import concat
-from renom_like.operation._numeric import cast, widened
-from renom_like.operation._reductions import BestClass, amax, mean, sum
+from renom_like.operation._numeric import Maximum, Root, Round, cast, widened
+from renom_like.operation._reductions import BestClass, SumOfSquares, amax, amin, mean, sum
 from renom_like.operation._sources import filled
 
 
@@ -21,17 +24,81 @@ def part(x: Node, axis: int, *bounds: int | None) -> Node:
     return x[(*[slice(None)] * axis, slice(*bounds))]
 
 
+def _as_result(y: Node, x: Node) -> Node:
+    """`y`, which was computed in a wider type, in the float type that a sum of `x` has."""
+    return cast(y, wide_type(_dtypes.common_float([x.dtype], config.precision)))
+
+
+def logarithm(x: Node, base: int) -> Node:
+    """Rounding from float64 makes that of a power of `base` a whole number."""
+    return _as_result(log(cast(x, FLOAT64)) / math.log(base), x)
+
+
+def rounded(x: Node, decimals: int = 0) -> Node:
+    """Halves go to the even neighbour."""
+    scale = 10 ** abs(decimals)
+    if _dtypes.is_exact(x.dtype):
+        if decimals >= 0:
+            return x
+        below, rest = x // scale, x % scale
+        is_up = (rest > scale // 2) | ((rest == scale // 2) & (below % 2 == 1))
+        return cast((below + is_up) * scale, x.dtype)
+    if not decimals:
+        return Round(x)
+    scaled = widened(x) * scale if decimals > 0 else widened(x) / scale
+    y = Round(scaled) / scale if decimals > 0 else Round(scaled) * scale
+    return cast(where(abs(scaled) < math.inf, y, Round(x)), x.dtype)
+
+
+def _wide_variance(x: Node, axis: Any, keepdims: bool) -> Node:
+    """In float64, where a large mean costs no digits and no square overflows."""
+    count = math.prod(x.shape[each] for each in _layout.axes_of(x.shape, axis))
+    return SumOfSquares(x - mean._in_float64(x, axis, True), axis, keepdims) / count
+
+
 def variance(x: Node, axis: Any, keepdims: bool) -> Node:
-    wide = x if x.dtype in _dtypes.FLOATS and x.dtype.itemsize > 2 else widened(x)
-    result = mean(square(wide - mean(wide, axis, True)), axis, keepdims)
-    return cast(result, x.dtype) if x.dtype in _dtypes.FLOATS else result
+    return _as_result(_wide_variance(x, axis, keepdims), x)
+
+
+def deviation(x: Node, axis: Any, keepdims: bool) -> Node:
+    """The standard deviation."""
+    return _as_result(Root(_wide_variance(x, axis, keepdims)), x)
+
+
+def norm(x: Node, order: float, axis: Any, keepdims: bool) -> Node:
+    """sum(abs(x) ** order) ** (1 / order), or its limit at an infinite order."""
+    if order == 2:
+        return _as_result(Root(SumOfSquares(x, axis, keepdims)), x)
+    sizes = abs(widened(x))
+    if order == 1 or math.isinf(order):
+        reduce = sum if order == 1 else amax if order > 0 else amin
+        return _as_result(reduce(sizes, axis, keepdims), x)
+    unit = _finite_or(1, (amax if order > 0 else amin)(sizes, axis, True))
+    result = sum((sizes / unit) ** order, axis, True) ** (1 / order) * unit
+    return _as_result(_reduced(result, x, axis, keepdims), x)
+
+
+def normalized(x: Node, order: float, axis: Any, least: float) -> Node:
+    """x over its norm along `axis`, which counts as `least` if it is smaller."""
+    return _as_result(x / Maximum(norm(widened(x), order, axis, True), least), x)
+
+
+def _finite_or(neutral: int, x: Node) -> Node:
+    """`x` with no gradient, and `neutral` where it is 0 or not finite."""
+    x = Detached(x, _dtypes.computed_in(_dtypes.common_float([x.dtype], config.precision)))
+    is_usable = abs(x) < math.inf
+    return where(is_usable & (x != 0) if neutral else is_usable, x, neutral)
+
+
+def _reduced(kept: Node, x: Node, axis: Any, keepdims: bool) -> Node:
+    return kept.reshape(_layout.reduced(x.shape, _layout.axes_of(x.shape, axis), keepdims))
 
 
 def log_sum_exp(x: Node, axis: Any, keepdims: bool) -> Node:
-    top: Node = Detached(amax(x, axis, True), _dtypes.common_float([x.dtype], _dtypes.FLOAT32))
-    top = where(abs(top) < float("inf"), top, 0)
-    result = log(sum(exp(x - top), axis, True)) + top
-    return result.reshape(_layout.reduced(x.shape, _layout.axes_of(x.shape, axis), keepdims))
+    top = _finite_or(0, amax(x, axis, True))
+    # The largest term is 1, beside which float32 would lose the small ones.
+    result = log(sum._in_float64(exp(x - top), axis, True)) + top
+    return _as_result(_reduced(result, x, axis, keepdims), x)
 
 
 def first_largest(x: Node, axis: int | None, keepdims: bool) -> Node:
@@ -39,12 +106,18 @@ def first_largest(x: Node, axis: int | None, keepdims: bool) -> Node:
     axes = _layout.axes_of(x.shape, axis)
     if not all(x.shape[each] for each in axes):
         raise ShapeError(f"x has shape {x.shape}, so there is nothing to search along {axis}.")
+    if x.dtype.kind in "iu":  # the search is among floats, which would round them
+        x = x == amax(x, axis, True)
     if axis is None:
         positions = BestClass(x.reshape(1, x.size))
     else:
         others = [each for each in range(x.ndim) if each not in axes]
         positions = BestClass(x.transpose(*axes, *others)[None])
-    return positions.reshape(_layout.reduced(x.shape, axes, keepdims))
+    return _reduced(positions, x, axis, keepdims)
+
+
+def first_smallest(x: Node, axis: int | None, keepdims: bool) -> Node:
+    return first_largest(x == amin(x, axis, True) if x.dtype.kind in "iu" else -x, axis, keepdims)
 
 
 def scanned(x: Node, axis: int, combine: Callable[[Node, Node], Node]) -> Node:
@@ -56,18 +129,37 @@ def scanned(x: Node, axis: int, combine: Callable[[Node, Node], Node]) -> Node:
     return x
 
 
+def _counted(x: Node) -> Node:
+    return cast(x, _dtypes.INT32) if x.dtype == _dtypes.BOOL else x
+
+
+def running_sum(x: Node, axis: int) -> Node:
+    if _dtypes.is_exact(x.dtype):
+        return scanned(_counted(x), axis, Add)
+    return _as_result(scanned(widened(x), axis, Add), x)
+
+
+# Products are taken of runs of neighbours. Each is the ratio of two running products, so it fits
+# float64 whenever those fit float32.
+
+
+def running_product(x: Node, axis: int) -> Node:
+    if _dtypes.is_exact(x.dtype):
+        return scanned(_counted(x), axis, Mul)
+    return _as_result(scanned(cast(x, FLOAT64), axis, Mul), x)
+
+
 def product(x: Node, axis: Any, keepdims: bool) -> Node:
-    """Halves are multiplied, which gives the right gradient beside a 0 too."""
-    axes = _layout.axes_of(x.shape, axis)
+    """Pairs are multiplied, which gives the right gradient beside a 0 too."""
+    axes, is_exact = _layout.axes_of(x.shape, axis), _dtypes.is_exact(x.dtype)
     shape = _layout.reduced(x.shape, axes, keepdims)
-    if not x.size:
-        return filled(shape, 1, x.dtype)
-    for each in axes:
-        while (size := x.shape[each]) > 1:
-            half = size // 2
-            pairs = part(x, each, None, half) * part(x, each, half, 2 * half)
-            x = concat(pairs, part(x, each, -1, None), axis=each) if size % 2 else pairs
-    return x.reshape(shape)
+    dtype = _dtypes.summed_in(x.dtype) if is_exact else FLOAT64
+    y = cast(x, dtype) if x.size else filled(shape, 1, dtype)
+    for each in sorted(axes, reverse=True) if x.size else ():
+        while (size := y.shape[each]) > 1:
+            pairs = part(y, each, None, -1, 2) * part(y, each, 1, None, 2)
+            y = concat(pairs, part(y, each, -1, None), axis=each) if size % 2 else pairs
+    return y.reshape(shape) if is_exact else _as_result(y.reshape(shape), x)
 
 
 def padded(x: Node, axis: int, before: int, after: int, mode: str, value: float) -> Node:

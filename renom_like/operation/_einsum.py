@@ -6,9 +6,11 @@ import math
 import re
 from collections.abc import Sequence
 
+from renom_like import _dtypes, config
 from renom_like.core._node import Node
 from renom_like.core._product import matmul
 from renom_like.errors import ShapeError
+from renom_like.operation._numeric import cast
 from renom_like.operation._reductions import sum
 
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
@@ -25,6 +27,10 @@ def einsum(subscripts: str, operands: Sequence[Node]) -> Node:
                     f"The shapes {[each.shape for each in operands]} do not fit {subscripts!r}: "
                     f"one axis has the sizes {sizes[letter]} and {size}."
                 )
+    # Integers are summed in the result's type, not each operand in its own.
+    if (common := _dtypes.common_integer(operands)) is None:
+        common = _dtypes.common_float((each.dtype for each in operands), config.precision)
+    operands = [cast(each, common) if _dtypes.is_exact(each.dtype) else each for each in operands]
     # An axis of size 1 that broadcasts is as good as absent.
     pairs = []
     for term, operand in zip(terms, operands, strict=True):
@@ -69,7 +75,11 @@ def _ordered(term: str, x: Node, wanted: str) -> Node:
 
 def _summed(term: str, x: Node, needed: str) -> tuple[str, Node]:
     axes = tuple(axis for axis, letter in enumerate(term) if letter not in needed)
-    return "".join(k for k in term if k in needed), sum(x, axes) if axes else x
+    return "".join(k for k in term if k in needed), _total(x, axes) if axes else x
+
+
+def _total(x: Node, axes: tuple[int, ...]) -> Node:
+    return cast(sum(x, axes), x.dtype) if _dtypes.is_exact(x.dtype) else sum(x, axes)
 
 
 def _product(first: str, a: Node, second: str, b: Node, needed: str) -> tuple[str, Node]:

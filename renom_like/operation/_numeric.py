@@ -15,7 +15,7 @@ from renom_like.core._elementwise import Elementwise
 from renom_like.core._mixed import Role
 from renom_like.core._node import Node
 from renom_like.core._op import Gradients, Saved
-from renom_like.core._operators import Detached
+from renom_like.core._operators import Detached, flat
 from renom_like.core._views import Rearrangement
 
 
@@ -24,16 +24,14 @@ def _winner(own: Any, other: Any, dy: Any) -> Any:
     return np.where(own > other, dy, np.where(own == other, dy / 2, 0))
 
 
-def _flat(dy: Any) -> Any:
-    return 0 * dy
-
-
 class Maximum(Elementwise):
+    _least_integer = _dtypes.BOOL
     value = lambda a, b: np.maximum(a, b)
     gradients = (lambda a, b, dy: _winner(a, b, dy), lambda a, b, dy: _winner(b, a, dy))
 
 
 class Minimum(Elementwise):
+    _least_integer = _dtypes.BOOL
     value = lambda a, b: np.minimum(a, b)
     gradients = Maximum.gradients[::-1]
 
@@ -51,7 +49,14 @@ class Log1p(Elementwise):
 class Expm1(Elementwise):
     _role = Role.WIDE
     value = lambda x: np.expm1(x)
-    gradients = (lambda y, dy: (y + 1) * dy,)
+    gradients = (lambda x, dy: np.exp(x) * dy,)
+
+
+class Root(Elementwise):
+    """The square root of a sum of squares. Its slope at 0 is 0, as that of `abs` is."""
+
+    value = lambda x: np.sqrt(x)
+    gradients = (lambda y, dy: np.where(y == 0, 0, dy / (2 * y)),)
 
 
 class Sin(Elementwise):
@@ -65,20 +70,21 @@ class Cos(Elementwise):
 
 
 class Sign(Elementwise):
+    _least_integer = _dtypes.INT32
     value = lambda x: np.sign(x)
-    gradients = (_flat,)
+    gradients = (flat,)
 
 
 class Floor(Elementwise):
     value = lambda x: np.floor(x)
-    gradients = (_flat,)
+    gradients = (flat,)
 
 
 class Round(Elementwise):
     """Halves go to the even neighbour."""
 
     value = lambda x: np.rint(x)
-    gradients = (_flat,)
+    gradients = (flat,)
 
 
 class _FloatCast(Rearrangement):

@@ -14,25 +14,35 @@ from renom_like._settings import flag
 from renom_like.core import _arrays
 from renom_like.core._arrays import Array
 from renom_like.core._extremes import Amax, Amin
+from renom_like.core._integers import integer_type
 from renom_like.core._mixed import Role
 from renom_like.core._node import Node
 from renom_like.core._op import ArrayOp, Gradients, Op, Saved, constant
 from renom_like.core._operators import Div
-from renom_like.cuda._reduction import locate_extreme
+from renom_like.cuda._reduction import Reduction, locate_extreme
 from renom_like.errors import ShapeError
+from renom_like.operation._functions import square
+
+_SQUARES = Reduction("sum_of_squares", "Real(x) * Real(x)", "a + b", "0", walked=("x",))
 
 
 class _Total(ArrayOp):
-    """The base of `sum` and `mean`. `dtype` is the result's type."""
+    """The base of sums and means. `dtype` is the result's type."""
 
     _role = Role.WIDE
     _uncast = (0,)
 
     def __new__(cls, x: Any, axis: Any = None, keepdims: bool = False) -> Self:
+        exact = integer_type([x]) if cls is sum else None
         x = constant(x)
         axes = _layout.axes_of(x.shape, axis)
-        keepdims = flag("keepdims", keepdims)
-        return cls._apply(x, axes=axes, keepdims=keepdims, dtype=cls._common_type([x]))
+        dtype = cls._common_type([x]) if exact is None else _dtypes.summed_in(exact)
+        return cls._apply(x, axes=axes, keepdims=flag("keepdims", keepdims), dtype=dtype)
+
+    @classmethod
+    def _in_float64(cls, x: Node, axis: Any, keepdims: bool) -> Self:
+        axes, keepdims = _layout.axes_of(x.shape, axis), flag("keepdims", keepdims)
+        return cls._apply(x, axes=axes, keepdims=keepdims, dtype=_dtypes.FLOAT64)
 
     @staticmethod
     def _shape(x: Shape, axes: Shape, keepdims: bool, dtype: np.dtype) -> Shape:
@@ -50,7 +60,8 @@ class _Total(ArrayOp):
 class sum(_Total):
     """The sum of `x` over an axis, a tuple of axes, or all of them.
 
-    (2, 3, 4) over axis 1 gives (2, 4), or (2, 1, 4) with `keepdims`.
+    (2, 3, 4) over axis 1 gives (2, 4), or (2, 1, 4) with `keepdims`. An integer or bool Node gives
+    integers, of 32 bits at least.
     """
 
     _forward = staticmethod(_arrays.total)
@@ -69,6 +80,23 @@ class mean(_Total):
     def _backward(self, dy: Array, saved: Saved, axes: Shape, **settings: Any) -> Gradients:
         share = Div._value(dy, float(_count(saved.inputs[0], axes)))
         return super()._backward(share, saved, axes)
+
+
+class SumOfSquares(_Total):
+    """It is in float64, whose range holds the square of any float32."""
+
+    def __new__(cls, x: Any, axis: Any = None, keepdims: bool = False) -> Self:
+        return cls._in_float64(constant(x), axis, keepdims)
+
+    @staticmethod
+    def _forward(x: Array, axes: Shape, keepdims: bool, dtype: np.dtype) -> Array:
+        if isinstance(x, np.ndarray):
+            return _arrays.total(square._value(_arrays.cast(x, dtype)), axes, keepdims, dtype)
+        return _SQUARES(x, axes, keepdims, dtype)
+
+    def _backward(self, dy: Array, saved: Saved, axes: Shape, **settings: Any) -> Gradients:
+        (x,), (spread,) = saved.inputs, super()._backward(dy, saved, axes)
+        return (square._gradients[0](x, spread, dtype=x.dtype),)
 
 
 def _count(x: Array, axes: Shape) -> int:

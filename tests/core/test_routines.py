@@ -40,7 +40,7 @@ def test_numbers_precision_and_layout_may_change(device):
         assert_close(x[1:] + x[:2], values[1:] + values[:2])
         for precision in (np.float32, np.float64):
             with rm.config.using(precision=precision):
-                assert (counts + counts).dtype == precision
+                assert (counts / counts).dtype == precision
 
 
 def test_the_switch_may_be_flipped_between_calls_and_before_grad(gpu):

@@ -60,9 +60,9 @@ def test_the_transpose_of_a_vector_is_the_vector(device):
 
 @pytest.mark.parametrize(
     "function",
-    [getattr(operator, name) for name in ("mod", "floordiv", "lshift", "rshift", "and_", "or_")],
+    [getattr(operator, name) for name in ("lshift", "rshift", "and_", "or_")],
 )
-def test_remainders_shifts_and_bit_operators_raise(function):
+def test_shifts_and_bit_operators_raise(function):
     x = rm.Node(np.ones(2), np.int64)
     for operands in [(x, 2), (2, x), (x, x), (x, np.ones(2, int))]:
         with pytest.raises(TypeError, match="Compute it in NumPy"):

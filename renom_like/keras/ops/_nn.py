@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from renom_like._dtypes import INT32
 from renom_like._settings import whole_number
 from renom_like.core._node import Node
 from renom_like.keras import _lookup, activations, losses
 from renom_like.keras.ops._shapes import moveaxis
-from renom_like.keras.ops._tensors import INT32, cast, op, tensor
+from renom_like.keras.ops._tensors import cast, op, tensor
 from renom_like.models import _terms
 from renom_like.operation._sources import Ramp
 

@@ -10,11 +10,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from renom_like import _layout, operation
+from renom_like._dtypes import INT32
 from renom_like._settings import number, whole_number
 from renom_like.core._node import Node
 from renom_like.errors import ShapeError
 from renom_like.keras.ops._math import where
-from renom_like.keras.ops._tensors import INT32, diagonals, op, tensor
+from renom_like.keras.ops._tensors import diagonals, op, tensor
 from renom_like.operation._composed import padded, part
 from renom_like.operation._numeric import cast
 from renom_like.operation._sources import Broadcast, Ramp
@@ -167,7 +168,7 @@ def slice(inputs: Any, start_indices: Sequence[int], shape: Sequence[int]) -> No
 
 
 def _indices(given: Any) -> Any:
-    """A Node's operators give floats even for integers, so those are taken as indices too."""
+    """Floats are taken too, since a batch of narrow integers arrives as floats."""
     if isinstance(given, int):
         return given
     indices = tensor(given)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from renom_like import _dtypes, _layout
+from renom_like._dtypes import INT32
 from renom_like._settings import number, whole_number
 from renom_like.core._node import Node
 from renom_like.core._op import constant
@@ -21,7 +22,6 @@ from renom_like.operation._joining import concat
 from renom_like.operation._sources import Broadcast, Ramp, filled
 
 F = TypeVar("F", bound=Callable[..., Any])
-INT32 = np.dtype(np.int32)
 # Everything that `keras.ops` has, by name.
 OPS: dict[str, Any] = {}
 

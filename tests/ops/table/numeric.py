@@ -3,8 +3,10 @@
 import numpy as np
 
 from renom_like.core._op import constant
+from renom_like.layers._more_activations import SquarePlus, TanhShrink
 from renom_like.operation import _numeric
 from renom_like.operation._noise import SeededUniform, StreamUniform
+from renom_like.operation._reductions import SumOfSquares
 from renom_like.operation._sources import Broadcast, Ramp, filled
 from tests.ops.case import OpCase, normal, positive
 
@@ -34,10 +36,41 @@ def rounded(x):
     return _numeric.Floor(x) + _numeric.Round(x * 1.25) * 4 + _numeric.Sign(x) * 8 + x
 
 
+def on_integers(a, b):
+    a, b = (_numeric.cast(constant(each) * 4, np.dtype(np.int32)) for each in (a, b))
+    return (a - 3) @ b
+
+
 PAIRS = [(normal(3, 4), normal(3, 4, seed=1) + 1 / 128), (normal(2, 1), 0.1)]
 CASES = [
     OpCase("maximum", _numeric.Maximum, lambda a, b: np.where(a > b, a, b), PAIRS),
     OpCase("minimum", _numeric.Minimum, lambda a, b: np.where(a < b, a, b), PAIRS),
+    OpCase(
+        "divided",
+        lambda a, b: constant(a) % b + constant(a) // b,
+        lambda a, b: a + np.floor(a / b) * (1 - b),
+        [(np.array([[-1.75], [0.25], [1.0]]), np.array([0.625, -0.375]))],
+    ),
+    OpCase(
+        "integers",
+        on_integers,
+        lambda a, b: (np.trunc(a * 4) - 3) @ np.trunc(b * 4),
+        [(normal(2, 3, 4), normal(4, 2)), (normal(3), normal(2, 3, 1))],
+        differentiable=False,
+    ),
+    OpCase(
+        "length",
+        lambda x, axis: _numeric.cast(_numeric.Root(SumOfSquares(x, axis)), x.dtype),
+        lambda x, axis: np.linalg.norm(x, axis=axis),
+        [(normal(3, 4), 1), (normal(2, 3), None)],
+    ),
+    OpCase("tanh_shrink", TanhShrink, lambda x: x - np.tanh(x), [(normal(3, 4),)]),
+    OpCase(
+        "squareplus",
+        SquarePlus,
+        lambda x, b: (x + np.sqrt(x * x + b)) / 2,
+        [(normal(3, 4), 4), (normal(3), positive(3))],
+    ),
     OpCase("log1p", _numeric.Log1p, lambda x: np.log(1 + x), [(positive(3, 4),)]),
     OpCase("expm1", _numeric.Expm1, lambda x: np.exp(x) - 1, [(normal(3, 4),)]),
     OpCase("sin", _numeric.Sin, lambda x: np.exp(1j * x).imag, [(normal(3, 4),)]),
