@@ -105,7 +105,7 @@ class Op(Node):
         if mode.trace or _mixed.state.narrow is not None:
             return cls._apply_in_full(given, settings)
         key: tuple[Any, ...] = cls, is_cuda_active(), config.precision, config.use_cudnn
-        inputs, values, is_live = [], [], False
+        inputs, values, is_live, barrier = [], [], False, None
         for each in given:
             if isinstance(each, Node):
                 array = each._data
@@ -116,7 +116,7 @@ class Op(Node):
                 else:
                     key += array.dtype, array.shape, type(array)
                 inputs.append(array)
-                is_live = is_live or each._is_live
+                is_live, barrier = is_live or each._is_live, barrier or each._barrier
             else:
                 key += (type(each),)
                 inputs.append(each)
@@ -140,6 +140,8 @@ class Op(Node):
         if is_live and mode.recording and cls._differentiable:
             self._keep(given, inputs, extra, common, settings)
             self._is_prepared = True
+        if barrier and mode.recording and cls._differentiable:
+            self._barrier = barrier
         return self
 
     @classmethod
@@ -177,6 +179,9 @@ class Op(Node):
                 self._keep(operands, inputs, extra, common, settings)
                 if arrays is not inputs:
                     self._narrowed = arrays
+        for node in nodes:
+            if node._barrier and mode.recording and cls._differentiable:
+                self._barrier = node._barrier
         if narrow is not None:
             _mixed.mark(cls._role, self, nodes)
         if trace:
