@@ -6,12 +6,11 @@ import contextlib
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from renom_like.core._node import Node
-from renom_like.keras import _trees
-from renom_like.keras._symbolic import mask_of
+from renom_like.keras._masks import masks_of
 
 
 class _Context(threading.local):
@@ -19,6 +18,12 @@ class _Context(threading.local):
 
     is_inside = False
     training: Any = None
+    # Inside a TimeDistributed, how many rows each sample of the batch has become.
+    steps: int | None = None
+
+    def __init__(self) -> None:
+        # What each layer's `add_loss` was given in this thread's latest call.
+        self.losses: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
 
     @contextlib.contextmanager
     def entered(self, training: Any) -> Iterator[None]:
@@ -29,8 +34,27 @@ class _Context(threading.local):
         finally:
             self.is_inside, self.training = before
 
+    @contextlib.contextmanager
+    def folding(self, steps: int) -> Iterator[None]:
+        before = self.steps
+        try:
+            self.steps = steps * (before or 1)
+            yield
+        finally:
+            self.steps = before
+
 
 context = _Context()
+
+
+@contextlib.contextmanager
+def following(training: Any, layers: Iterable[Any]) -> Iterator[None]:
+    """A block in which layers that have `inference`, and no `training`, follow the latter."""
+    with contextlib.ExitStack() as stack:
+        for layer in layers:
+            if layer.inference == bool(training):
+                stack.enter_context(layer._setting("inference", not training))
+        yield
 
 
 class Signature(NamedTuple):
@@ -39,9 +63,10 @@ class Signature(NamedTuple):
     names: tuple[str, ...]
     defaults: dict[str, Any]
     takes_any: bool
+    positional: tuple[str, ...]
 
     def by_name(self, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-        return dict(zip(self.names, args, strict=False)) | kwargs
+        return dict(zip(self.positional, args, strict=False)) | kwargs
 
     def supplied(self, args: Any, kwargs: dict[str, Any], training: Any, mask: Any) -> Any:
         """The arguments and keywords with those two, and with such masks as `query_mask`."""
@@ -51,7 +76,7 @@ class Signature(NamedTuple):
                 values[name] = masks_of(given.get(name.removesuffix("_mask")))
         args, kwargs = list(args), dict(kwargs)
         for name, value in values.items():
-            if name in self.names[: len(args)]:
+            if name in self.positional[: len(args)]:
                 args[self.names.index(name)] = value
             elif name in self.names and value is not None:
                 kwargs[name] = value
@@ -66,14 +91,9 @@ def signature_of(method: Callable[..., Any]) -> Signature:
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     defaults = {p.name: p.default for p in named if p.default is not p.empty}
     takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters)
-    return Signature(tuple(p.name for p in named), defaults, takes_any)
+    positional = tuple(p.name for p in named if p.kind != p.KEYWORD_ONLY)
+    return Signature(tuple(p.name for p in named), defaults, takes_any, positional)
 
 
 def first_of(args: Any, kwargs: dict[str, Any]) -> Any:
     return args[0] if args else next(iter(kwargs.values()), None)
-
-
-def masks_of(tree: Any) -> Any:
-    """None unless some of its tensors have a mask."""
-    masks = _trees.mapped(mask_of, tree)
-    return masks if _trees.leaves(masks, Node) else None

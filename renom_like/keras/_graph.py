@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
+from renom_like.core._protocol import _users_stack_level
 from renom_like.keras import _trees
 from renom_like.keras._symbolic import FUNCTIONS, KerasTensor, SymbolicCall, tensors_in
 
@@ -90,6 +92,33 @@ def graph_of(inputs: Any, outputs: Any) -> Graph:
 def is_flat(structure: Any) -> bool:
     """Whether a graph's inputs are one tensor or a list, and not a dict."""
     return not isinstance(structure, dict) or _VALUE in structure
+
+
+def picked(given: Mapping[Any, Any], keys: list[Any]) -> list[Any]:
+    if missing := [key for key in keys if key not in given]:
+        raise ValueError(f"The inputs have the keys {list(given)}, but lack {missing}.")
+    return [given[key] for key in keys]
+
+
+def matched(structure: Any, given: Any, is_checked: bool) -> Any:
+    """`given`, with a list for each dict of a graph's inputs. Further keys are left out."""
+    if not is_flat(structure):
+        keys = sorted(structure, key=str)
+        if isinstance(given, Mapping):
+            given = picked(given, keys)
+        elif is_checked and len(keys) > 1 and isinstance(given, list | tuple):
+            problem = (
+                "The structure of `inputs` doesn't match the expected structure. The model takes "
+                f"a dict with the keys {list(structure)}, but was given a {type(given).__name__}."
+            )
+            if keys != list(structure):
+                raise ValueError(problem)
+            warnings.warn(f"{problem} It is read in that order.", stacklevel=_users_stack_level())
+        structure = [structure[key] for key in keys]
+    are_lists = isinstance(structure, list | tuple) and isinstance(given, list | tuple)
+    if are_lists and len(structure) == len(given):
+        return [matched(*pair, is_checked) for pair in zip(structure, given, strict=True)]
+    return given
 
 
 def output_names(graph: Graph) -> list[str]:

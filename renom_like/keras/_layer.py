@@ -6,6 +6,7 @@ import collections
 import dataclasses
 import functools
 import re
+import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -18,13 +19,15 @@ from renom_like._settings import flag
 from renom_like.core import _mixed
 from renom_like.core._node import Node
 from renom_like.core._op import constant
+from renom_like.core._protocol import _users_stack_level
 from renom_like.cuda.gpuvalue import GPUValue
 from renom_like.errors import ShapeError
-from renom_like.keras import _symbolic, _trees, regularizers
-from renom_like.keras._calling import context, first_of, masks_of, signature_of
+from renom_like.keras import _editing, _masks, _symbolic, _trees, regularizers
+from renom_like.keras._calling import context, first_of, following, signature_of
 from renom_like.keras._checks import refuse_others
 from renom_like.keras._lookup import lacking, only_defaults
 from renom_like.keras._symbolic import (
+    F,
     KerasTensor,
     SymbolicCall,
     is_shape,
@@ -64,6 +67,8 @@ def _building(build: Callable[..., Any]) -> Callable[..., Any]:
         except BaseException:
             self.params = weights  # half of them would pass for all
             raise
+        if not args and list(kwargs) == ["input_shape"] == list(signature_of(build).positional):
+            args, kwargs = (kwargs["input_shape"],), {}
         self._note_built(args, kwargs)
         # What `build` has set, it will set again.
         made = {k: frozen(v) for k, v in vars(self).items() if _is_new(v, before.get(k, before))}
@@ -73,6 +78,12 @@ def _building(build: Callable[..., Any]) -> Callable[..., Any]:
         )
 
     return noting
+
+
+def on_request(build: F) -> F:
+    """Marks a `build` that a call does not need: inner layers are built as they are called."""
+    vars(build)["is_on_request"] = True
+    return build
 
 
 def _is_new(value: Any, earlier: Any) -> bool:
@@ -103,6 +114,8 @@ class Layer(_Weighty):
     # The `input_shape` argument, which sizes a Sequential that starts with this layer.
     _first_shape: Any = None
     _supports_masking: bool | None = None
+    # A setting that has been edited since it was built, and that its weights may no longer fit.
+    _resized_by: str | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -136,6 +149,14 @@ class Layer(_Weighty):
         self.activity_regularizer = regularizers.get(activity_regularizer)
         self._dtype = None if dtype is None else self._checked_dtype(dtype)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A built-in layer takes a new value of a setting as its constructor would."""
+        if name in vars(self) and name in _editing.names_of(type(self)):
+            attributes = _editing.attributes_for(self, name, value)
+            value = attributes.pop(name)
+            vars(self).update(attributes)
+        super().__setattr__(name, value)
+
     def _checked_dtype(self, dtype: Any) -> str:
         name = getattr(dtype, "name", None) or getattr(dtype, "__name__", dtype)
         if name != np.dtype(config.precision).name:
@@ -147,8 +168,17 @@ class Layer(_Weighty):
 
     # What a subclass defines
 
-    def build(self, input_shape: Any) -> None:
+    @on_request
+    def build(self, input_shape: Any = None) -> None:
         """Make the weights. It runs before the first call, with None for unknown sizes."""
+        if type(self).build is Layer.build and not self.built:
+            if any(each._lacks_weights() for each in self._layers_below() if each is not self):
+                warnings.warn(
+                    f"{type(self).__name__} defines no build, so the layers inside {self.name} "
+                    "get their weights only at its first call. Define one that builds them.",
+                    stacklevel=_users_stack_level(),
+                )
+            self._note_built((input_shape,), {})
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define call(self, inputs).")
@@ -160,13 +190,14 @@ class Layer(_Weighty):
     @property
     def supports_masking(self) -> bool:
         """Whether `compute_mask` is asked. Unless it is set, whether a subclass defines that."""
-        if self._supports_masking is None:
-            return type(self).compute_mask is not Layer.compute_mask
-        return self._supports_masking
+        return self._has_mask_rule() if self._supports_masking is None else self._supports_masking
 
     @supports_masking.setter
     def supports_masking(self, value: bool) -> None:
         self._supports_masking = value
+
+    def _has_mask_rule(self) -> bool:
+        return type(self).compute_mask is not Layer.compute_mask
 
     # Calling
 
@@ -195,6 +226,8 @@ class Layer(_Weighty):
         args, kwargs = _trees.mapped(constant, (args, kwargs), (np.ndarray, GPUValue))
         if not self.built:
             self._build_for(args, kwargs)
+        elif self._resized_by:
+            _editing.check_weights(self)
         given = signature.by_name(args, kwargs)
         training = self._training(given.get("training"), signature.defaults.get("training"))
         if not context.is_inside:
@@ -203,13 +236,22 @@ class Layer(_Weighty):
                 with self._setting("auto_update", True):  # a recorded call moves moving statistics
                     return self.forward(*args, **kwargs)
         first = first_of(args, kwargs)
-        masks = masks_of(first) if given.get("mask") is None else given["mask"]
+        masks = _masks.masks_of(first) if given.get("mask") is None else given["mask"]
         args, kwargs = self._in_its_type(signature.supplied(args, kwargs, training, masks))
         with context.entered(training):
             call = self.call if self._dtype is None else _mixed.running_in(None, self.call)
-            output = _trees.mapped(constant, call(*args, **kwargs), np.ndarray)
-            output = self._in_its_type(output)
-            self._finish_call(first, masks, output)
+            if others := self._library_layers():
+                with following(training, others):
+                    output = call(*args, **kwargs)
+            else:
+                output = call(*args, **kwargs)
+            output = self._in_its_type(_trees.mapped(constant, output, np.ndarray))
+            if self.activity_regularizer is not None:
+                self._add_activity_losses(output)
+            if self.supports_masking:
+                return _masks.masked_output(self, output, (args, kwargs), first, masks)
+        if masks is not None and _masks.masks_of(output) is None:
+            self._warn_of_dropped(masks)
         return output
 
     def _training(self, given: Any, default: Any) -> Any:
@@ -219,6 +261,12 @@ class Layer(_Weighty):
             outer = not self.inference
         return next((each for each in (given, outer) if each is not None), default)
 
+    def _library_layers(self) -> list[_base.Layer]:
+        """Its children that are not Keras's. Of the built-in layers, only one has any."""
+        if is_ours(type(self)) and "layer" not in vars(self):
+            return []
+        return [each for _, each in self.get_model_children() if not isinstance(each, Layer)]
+
     def _in_its_type(self, tree: Any) -> Any:
         """In mixed precision, a layer that was given a `dtype` works in float32 alone."""
         if self._dtype is None or _mixed.state.narrow is None:
@@ -227,22 +275,22 @@ class Layer(_Weighty):
         def widened(x: Node) -> Node:
             if x.dtype != _mixed.state.narrow:
                 return x
-            wide = cast(x, _dtypes.FLOAT32)
-            vars(wide)["_keras_mask"] = mask_of(x)
-            return wide
+            return _masks.set_mask(cast(x, _dtypes.FLOAT32), mask_of(x))
 
         return _trees.mapped(widened, tree, Node)
 
-    def _finish_call(self, inputs: Any, masks: Any, output: Any) -> None:
-        results = _trees.leaves(output, Node)
-        if self.activity_regularizer is not None:
-            for each in results:
-                self.add_loss(self.activity_regularizer(each) / max(len(each), 1))
-        if self.supports_masking and any(mask_of(each) is None for each in results):
-            computed = _trees.leaves(self.compute_mask(inputs, masks))
-            for each, mask in zip(results, computed, strict=False):
-                if mask is not None and mask_of(each) is None:
-                    vars(each)["_keras_mask"] = constant(mask)
+    def _add_activity_losses(self, output: Any) -> None:
+        """Each penalty is divided by the number of samples."""
+        for each in _trees.leaves(output, Node):
+            samples = len(each) // (context.steps or 1) if each.ndim else 1
+            self.add_loss(self.activity_regularizer(each) / max(samples, 1))
+
+    def _warn_of_dropped(self, masks: Any) -> None:
+        # A TimeDistributed puts a mask of its own steps back.
+        least = 0 if context.steps is None else 2
+        if any(each.ndim >= least for each in _trees.leaves(masks, Node)):
+            message = _masks.DROPPED.format(self.name, type(self).__name__)
+            warnings.warn(message, stacklevel=_users_stack_level())
 
     # Building
 
@@ -252,13 +300,15 @@ class Layer(_Weighty):
         names = signature_of(type(self).build).names
         if len(names) > 1:
             arguments = {name: given.get(name.removesuffix("_shape")) for name in names}
+            if all(each is None for each in arguments.values()):
+                arguments[names[0]] = first_of(args, kwargs)
             self._build_with((), {k: shapes_in(v) for k, v in arguments.items() if v is not None})
         else:
             self._build_with((shapes_in(first_of(args, kwargs)),), {})
 
     def _build_with(self, args: Any, kwargs: dict[str, Any]) -> None:
         """Saving calls this too, with the `_built_with` of a file."""
-        if type(self).build is Layer.build:
+        if hasattr(type(self).build, "is_on_request"):
             self._note_built(args, kwargs)
         else:
             self.build(*args, **kwargs)
@@ -272,9 +322,16 @@ class Layer(_Weighty):
         if not self._trainable:  # its children may have been made since
             self.trainable = False
 
-    def compute_output_shape(self, input_shape: Any) -> Any:
-        """The shape of the output, with None for unknown sizes. It builds the layer."""
-        return shapes_in(self._infer((tensors_for(input_shape),), {}))
+    def compute_output_shape(self, *shapes: Any, **named: Any) -> Any:
+        """The shape of the output, with None for unknown sizes. It builds the layer.
+
+        A keyword is the name of an argument of `call` with "_shape", as in `key_shape`.
+        """
+        args = tuple(None if each is None else tensors_for(each) for each in shapes)
+        kwargs = {k.removesuffix("_shape"): tensors_for(v) for k, v in named.items() if v}
+        if "input" in kwargs and not args:
+            args = (kwargs.pop("input"),)
+        return shapes_in(self._infer(args, kwargs))
 
     def _check_rank(self, given: Any, axes: str) -> None:
         """Of a tensor or a shape. `axes` is like "batch, ..., features"."""
@@ -331,12 +388,15 @@ class Layer(_Weighty):
         return _one_or_all(tensors_in(self._first_call().output))
 
     def get_config(self) -> dict[str, Any]:
-        """The arguments of `from_config`. Saving does not need it: it remembers the arguments."""
+        """The arguments of `from_config`: as they were passed, or as their attributes are now."""
         made = signature_of(type(self).__init__)
         present = {"name": self.name, "trainable": self.trainable}
         present = {k: v for k, v in present.items() if made.takes_any or k in made.names}
-        defaults = made.defaults if is_ours(type(self).__init__) else {}
-        return defaults | made.by_name(self._origin.args, self._origin.kwargs) | present
+        passed = made.by_name(self._origin.args, self._origin.kwargs)
+        settings = _editing.present_settings(self, made.defaults | passed)
+        if is_ours(type(self).__init__):
+            return made.defaults | passed | settings | present
+        return passed | settings | present
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

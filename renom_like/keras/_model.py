@@ -7,11 +7,13 @@ import operator
 import os
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from renom_like import _nests, models
 from renom_like._initializers import is_blank
 from renom_like._mode import mode
+from renom_like._paths import local_path
+from renom_like._registry import is_ours
 from renom_like.core._node import Node
 from renom_like.errors import ShapeError
 from renom_like.keras import _graph, _summary, _trees
@@ -20,8 +22,9 @@ from renom_like.keras._checks import one_of, refuse
 from renom_like.keras._compiling import compile_arguments
 from renom_like.keras._graph import Graph
 from renom_like.keras._input import InputLayer
-from renom_like.keras._layer import ARRAYS, Layer, automatic_name
+from renom_like.keras._layer import ARRAYS, Layer, automatic_name, on_request
 from renom_like.keras._lookup import lacking, only_defaults
+from renom_like.keras._masks import with_masks
 from renom_like.keras._symbolic import (
     KerasTensor,
     SymbolicCall,
@@ -32,6 +35,17 @@ from renom_like.keras._symbolic import (
 )
 
 Path = str | os.PathLike[str]
+
+
+class Wiring(NamedTuple):
+    """A model's symbolic inputs and outputs."""
+
+    inputs: Any
+    outputs: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of the model has none, and makes its own when they are asked for."""
+        return type(None), ()
 
 
 @lacking(
@@ -53,8 +67,7 @@ class Model(Layer, models.Model):
 
     loss: Any = None
     _graph: Graph | None = None
-    # Its symbolic inputs and outputs. A copy or a loaded model makes them when they are asked for.
-    _wiring: tuple[Any, Any] | None = None
+    _wiring: Wiring | None = None
 
     def __init__(self, inputs: Any = None, outputs: Any = None, **kwargs: Any) -> None:
         is_functional = inputs is not None or outputs is not None
@@ -70,7 +83,7 @@ class Model(Layer, models.Model):
             inputs, outputs = _from_input_layers(inputs, outputs)
             self._take(_graph.graph_of(inputs, outputs))
             require_distinct_names(self._layers)
-            self._wiring = inputs, outputs
+            self._wiring = Wiring(inputs, outputs)
             self._replace_in_origin(*given)
 
     def _take(self, graph: Graph) -> None:
@@ -110,52 +123,48 @@ class Model(Layer, models.Model):
             names = [each.name for each in starts]
             raise ValueError(f"{self.name} takes the arrays {names}, but was given {len(arrays)}.")
         values = [each.call(x) for each, x in zip(starts, arrays, strict=True)]
-        for value, own in zip(values, _trees.leaves(self._in_order(mask)), strict=False):
-            if own is not None:
-                vars(value)["_keras_mask"] = own
+        if mask is not None:
+            values = with_masks(values, self._in_order(mask, is_checked=False))
         return _alone(_graph.run(self._graph, self._freed, values, Node, _call_on_nodes))
 
     def _input_layers(self) -> list[InputLayer]:
         assert self._graph is not None
         return [self._graph["layers"][at] for at in self._graph["input_layers"]]
 
-    def _in_order(self, given: Any) -> Any:
-        """A dict as a list. Its keys are those of `inputs`, or else their names."""
+    def _in_order(self, given: Any, is_checked: bool = True) -> Any:
+        """With its leaves in the order of the inputs. A dict has their keys, or their names."""
         assert self._graph is not None
-        if not isinstance(given, Mapping):
-            return given
-        structure, names = self._graph["inputs"], [each.name for each in self._input_layers()]
-        keys = names if _graph.is_flat(structure) else sorted(structure, key=str)
-        if missing := [key for key in keys if key not in given]:
-            raise ValueError(f"The inputs have the keys {list(given)}, but lack {missing}.")
-        return [given[key] for key in keys]
+        structure = self._graph["inputs"]
+        if isinstance(given, Mapping) and _graph.is_flat(structure):
+            return _graph.picked(given, [each.name for each in self._input_layers()])
+        return _graph.matched(structure, given, is_checked)
 
-    def build(self, input_shape: Any) -> None:
+    @on_request
+    def build(self, input_shape: Any = None) -> None:
         """Make the weights, for a batch of that shape."""
         if type(self).build is Model.build and not self.built:
             self._note_built((input_shape,), {})
             try:
                 self._infer((tensors_for(input_shape),), {})
             except BaseException:
-                self.built = False
+                self.built, self._built_with = False, None
                 raise
 
-    def _build_with(self, args: Any, kwargs: dict[str, Any]) -> None:
-        if type(self).build is Model.build:  # its layers are built as they are called
-            self._note_built(args, kwargs)
-        else:
-            self.build(*args, **kwargs)
+    def _warn_of_dropped(self, masks: Any) -> None:
+        """Where it only passes tensors from layer to layer, the layer that drops one has warned."""
+        if not is_ours(type(self).call):
+            super()._warn_of_dropped(masks)
 
     # Its structure
 
-    def _wired(self) -> tuple[Any, Any] | None:
+    def _wired(self) -> Wiring | None:
         if self._wiring is None and self._graph is not None:
             starts = [each.output for each in self._input_layers()]
             outputs = _graph.run(self._graph, self._freed, starts, KerasTensor, _call_on_tensors)
-            self._wiring = _graph.filled(self._graph["inputs"], starts.__getitem__), outputs
+            self._wiring = Wiring(_graph.filled(self._graph["inputs"], starts.__getitem__), outputs)
         return self._wiring
 
-    def _ends(self) -> tuple[Any, Any]:
+    def _ends(self) -> Wiring:
         if (wiring := self._wired()) is None:
             raise ValueError(
                 f"{self.name} has no symbolic inputs and outputs. Those of a model come from "
@@ -220,9 +229,6 @@ class Model(Layer, models.Model):
         refuse("summary", line_length=line_length, positions=positions, layer_range=layer_range)
         for line in _summary.lines(self, expand_nested, show_trainable):
             (print_fn or print)(line)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: v for name, v in super().__getstate__().items() if name != "_wiring"}
 
     # Training
 
@@ -383,7 +389,7 @@ def require_distinct_names(layers: list[Any]) -> None:
 
 
 def _check_overwriting(filepath: Path, overwrite: bool) -> None:
-    if not overwrite and os.path.exists(filepath):
+    if not overwrite and local_path(filepath).exists():
         raise FileExistsError(f"{filepath} exists, and overwrite is False.")
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from renom_like.keras import _trees
+from renom_like.keras import _library, _trees
 from renom_like.keras._input import InputLayer
 from renom_like.keras._layer import Layer
-from renom_like.keras._model import Model, require_distinct_names
-from renom_like.keras._symbolic import KerasTensor, is_inferring, is_shape
+from renom_like.keras._masks import with_masks
+from renom_like.keras._model import Model, Wiring, require_distinct_names
+from renom_like.keras._symbolic import KerasTensor, is_inferring, is_shape, shapes_in
 
 _WRAP = "Wrap a function in keras.layers.Lambda."
 
@@ -38,9 +39,11 @@ class Sequential(Model):
         """Put a layer at the end. Unless `rebuild`, it is built only when it is needed."""
         if isinstance(layer, KerasTensor) and isinstance(_maker(layer), InputLayer):
             layer = _maker(layer)
+        if isinstance(layer, _library.KINDS) and not isinstance(layer, Layer):
+            layer = _library.LibraryLayer(layer)
         if not isinstance(layer, Layer):
             cure = f"Write {layer.__name__}(...)." if isinstance(layer, type) else _WRAP
-            raise TypeError(f"A Sequential holds Keras's layers, not {layer!r}. {cure}")
+            raise TypeError(f"A Sequential holds layers, not {layer!r}. {cure}")
         is_first = not self._layers and self._start is None
         if isinstance(layer, InputLayer):
             if not is_first:
@@ -50,14 +53,14 @@ class Sequential(Model):
             require_distinct_names([*self._layers, layer])
             if is_first and layer._first_shape is not None:
                 self._start = InputLayer(layer._first_shape)
-            wiring = self._wired() if rebuild and self._start is not None else None
-            self._wiring = wiring and (wiring[0], layer(wiring[1]))
+            wiring = self._wired(layer) if rebuild else None
+            self._wiring = wiring and Wiring(wiring.inputs, layer(wiring.outputs))
             self._layers = [*self._layers, layer]
             if not self._trainable:
                 layer.trainable = False
         self.built = False
         if self._wiring is not None:
-            self._note_built((self._wiring[0].shape,), {})
+            self._note_built((shapes_in(self._wiring.inputs),), {})
 
     def pop(self, rebuild: bool = True) -> Layer:
         """Take the last layer off."""
@@ -69,17 +72,23 @@ class Sequential(Model):
             self._wired()
         return last
 
-    def _wired(self) -> tuple[Any, Any] | None:
+    def _wired(self, added: Layer | None = None) -> Wiring | None:
         if self._wiring is None and not is_inferring():
-            shape = self._built_with[0][0] if self._built_with and self._built_with[0] else None
-            if self._start is not None:
-                start = self._start.output
-            elif shape and is_shape(shape):
-                start = InputLayer(batch_shape=(None, *shape[1:])).output
-            else:
-                return None
-            self._wiring, self.built = (start, self._through(start)), True
+            start = self._symbolic_input(self._layers[0] if self._layers else added)
+            if start is not None:
+                self._wiring, self.built = Wiring(start, self._through(start)), True
         return self._wiring
+
+    def _symbolic_input(self, first: Layer | None) -> Any:
+        """Its Input; or one like that of a model that it starts with, or like its first batch."""
+        if self._start is not None:
+            return self._start.output
+        if isinstance(first, Model) and (inner := first._wired()):
+            return _trees.mapped(_input_like, inner.inputs)
+        shape = self._built_with[0][0] if self._built_with and self._built_with[0] else None
+        if shape and is_shape(shape):
+            return InputLayer(batch_shape=(None, *shape[1:])).output
+        return None
 
     def _through(self, x: Any) -> Any:
         for layer in self._layers:
@@ -91,9 +100,7 @@ class Sequential(Model):
             if len(arrays := _trees.leaves(inputs)) != 1:
                 raise ValueError(f"{self.name} takes one array, but was given {len(arrays)}.")
             inputs = self._start.call(*arrays)
-        if mask is not None and not isinstance(inputs, list | tuple | dict):
-            vars(inputs)["_keras_mask"] = _trees.leaves(mask)[0]
-        return self._through(inputs)
+        return self._through(inputs if mask is None else with_masks(inputs, mask))
 
     @property
     def layers(self) -> list[Any]:
@@ -109,11 +116,18 @@ class Sequential(Model):
         if type(self).__init__ is not Sequential.__init__:
             return super().get_config()
         wiring = self._wired()
-        start = [] if wiring is None else [_maker(wiring[0])]
+        has_one_input = wiring is not None and isinstance(wiring.inputs, KerasTensor)
+        start = [_maker(wiring.inputs)] if wiring and has_one_input else []
         return super().get_config() | {"layers": start + self._layers}
 
     def _takes_one_array(self) -> bool:
+        if self._start is None and self._layers and isinstance(self._layers[0], Model):
+            return self._layers[0]._takes_one_array()
         return self._start is not None or super()._takes_one_array()
+
+
+def _input_like(tensor: KerasTensor) -> KerasTensor:
+    return InputLayer(batch_shape=tensor.shape, dtype=tensor.dtype, name=tensor.name).output
 
 
 def _maker(tensor: KerasTensor) -> Any:

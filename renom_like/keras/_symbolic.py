@@ -145,6 +145,10 @@ class KerasTensor:
     def __deepcopy__(self, memo: Any) -> Self:
         return self
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the calls that led to it, whose chain may be too long for `pickle`."""
+        return {name: value for name, value in vars(self).items() if name != "_call"}
+
     def __repr__(self) -> str:
         return f"<KerasTensor shape={self.shape}, dtype={self.dtype}, name={self.name}>"
 

@@ -1,6 +1,6 @@
 """Lists, tuples and dicts, nested to any depth, as the arguments and results of layers are."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 
@@ -18,8 +18,19 @@ def mapped(function: Callable[[Any], Any], tree: Any, kinds: Any = object) -> An
     if isinstance(tree, dict):
         return {key: mapped(function, each, kinds) for key, each in tree.items()}
     if isinstance(tree, list | tuple):
-        entries = [mapped(function, each, kinds) for each in tree]
-        if isinstance(tree, list):
-            return entries
-        return getattr(tree, "_make", tuple)(entries)
+        return _like(tree, [mapped(function, each, kinds) for each in tree])
     return function(tree) if isinstance(tree, kinds) else tree
+
+
+def refilled(tree: Any, entries: Iterable[Any], kinds: Any = object) -> Any:
+    """The same structure, with these entries in the places of its `leaves`."""
+    left = iter(entries)
+    if isinstance(tree, dict):
+        return tree | {key: refilled(tree[key], left, kinds) for key in sorted(tree, key=str)}
+    if isinstance(tree, list | tuple):
+        return _like(tree, [refilled(each, left, kinds) for each in tree])
+    return next(left) if isinstance(tree, kinds) else tree
+
+
+def _like(sequence: Any, entries: list[Any]) -> Any:
+    return entries if isinstance(sequence, list) else getattr(sequence, "_make", tuple)(entries)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,14 +23,12 @@ from renom_like.keras._variable import Variable
 from renom_like.layers import _base
 from renom_like.operation import sum as total
 
-# What `add_loss` was given in the latest call. It is kept apart from the layers, since assigning
-# an attribute of one would make `fit` trace the model again.
-_added: weakref.WeakKeyDictionary[_Weighty, list[Node]] = weakref.WeakKeyDictionary()
-
 
 class _Weighty(_base.Layer):
     name: str
     built = False
+    # For each role, such as "kernel", the names of the weights that its regulariser is for.
+    _roles: dict[str, tuple[str, ...]] = {}  # noqa: RUF012  (replaced, and never changed)
 
     def add_weight(
         self,
@@ -71,7 +68,9 @@ class _Weighty(_base.Layer):
 
     def _weight(self, role: str, shape: Shape, name: str = "", **options: Any) -> Variable:
         made = {each: getattr(self, f"{role}_{each}") for each in ("initializer", "regularizer")}
-        return self.add_weight(shape, name=name or role, **made | options)
+        weight = self.add_weight(shape, name=name or role, **made | options)
+        self._roles = self._roles | {role: (*self._roles.get(role, ()), weight.name)}
+        return weight
 
     def _layers_below(self) -> list[Any]:
         return [each for each in self.iter_models() if isinstance(each, _Weighty)]
@@ -85,13 +84,29 @@ class _Weighty(_base.Layer):
 
     @property
     def weights(self) -> list[Any]:
-        """Each layer's trainable ones, its others, and then those of its children."""
+        """Each layer's own, with those made with trainable=False last, and then its children's."""
+        return self._listed(lambda each: getattr(each, "_is_state", False))
+
+    def _listed(self, is_last: Callable[[Node], bool]) -> list[Node]:
         found: list[Node] = []
         for layer in self.iter_models():
-            own = layer._own_parameters().values()
-            found += sorted(own, key=lambda each: not getattr(each, "_auto_update", False))
+            found += sorted(layer._own_parameters().values(), key=is_last)
             found += layer._statistics()
         return list({id(each): each for each in found}.values())
+
+    def _from_frozen_last(self, arrays: Sequence[Any]) -> list[Any]:
+        """Puts in order the weights of an older backup, which has each layer's frozen ones last."""
+        stored = self._listed(lambda each: not getattr(each, "_auto_update", False))
+        by_id = dict(zip(map(id, stored), arrays, strict=True))
+        return [by_id[id(each)] for each in self.weights]
+
+    @_base.Layer.trainable.setter  # type: ignore[attr-defined]
+    def trainable(self, value: bool) -> None:
+        """As in Keras, thawing a layer also thaws the weights that were frozen one by one."""
+        _base.Layer.trainable.fset(self, value)  # type: ignore[attr-defined]
+        for weight in self.weights if value else ():
+            if isinstance(weight, Variable) and not (weight._is_state or weight.trainable):
+                weight.trainable = True
 
     @property
     def trainable_weights(self) -> list[Any]:
@@ -135,7 +150,7 @@ class _Weighty(_base.Layer):
         if tensors_in(loss) or not context.is_inside:
             raise ValueError("add_loss belongs in the `call` of a layer.")
         if not _symbolic.is_inferring():
-            _added.setdefault(self, []).extend(map(constant, _trees.leaves(loss)))
+            context.losses.setdefault(self, []).extend(map(constant, _trees.leaves(loss)))
 
     @property
     def losses(self) -> list[Node]:
@@ -143,13 +158,13 @@ class _Weighty(_base.Layer):
         return self._added_losses() + [constant(w.regularizer(w)) for w in self._regularized()]
 
     def _added_losses(self) -> list[Node]:
-        layers = self._layers_below() if _added else ()
-        added = [each for layer in layers for each in _added.get(layer, ())]
+        layers = self._layers_below() if context.losses else ()
+        added = [each for layer in layers for each in context.losses.get(layer, ())]
         return [each for each in added if mode.trace or not isinstance(each._data, Placeholder)]
 
     def _forget_losses(self) -> None:
-        for layer in self._layers_below() if _added else ():
-            _added.pop(layer, None)
+        for layer in self._layers_below() if context.losses else ():
+            context.losses.pop(layer, None)
 
     def _regularized(self) -> list[Any]:
         weights = self._parameters()

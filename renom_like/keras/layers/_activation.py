@@ -9,8 +9,8 @@ from renom_like._settings import checked, number
 from renom_like.core._node import Node
 from renom_like.keras import activations
 from renom_like.keras._layer import Layer
+from renom_like.keras._masks import over
 from renom_like.keras._symbolic import mask_of
-from renom_like.keras.layers._core import reshaped
 from renom_like.layers._activation import leaky_relu
 from renom_like.layers._attention import left_out
 from renom_like.layers._masked_steps import as_mask
@@ -58,6 +58,9 @@ class LeakyReLU(Layer):
     def __init__(self, negative_slope: float = 0.3, **kwargs: Any) -> None:
         self.negative_slope = checked("negative_slope", kwargs.pop("alpha", negative_slope))
         super().__init__(**kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        return {key: value for key, value in super().get_config().items() if key != "alpha"}
 
     def call(self, inputs: Node) -> Node:
         return activations.leaky_relu(inputs, self.negative_slope)
@@ -115,9 +118,6 @@ class Softmax(Layer):
     def call(self, inputs: Node, mask: Any = None) -> Node:
         if mask is None:
             return activations.softmax(inputs, self.axis)
-        if mask is mask_of(
-            inputs
-        ):  # a layer's mask has the leading axes, and a given one broadcasts
-            mask = reshaped(mask, *mask.shape, *(1,) * (inputs.ndim - mask.ndim))
-        mask = as_mask(mask)
+        # A layer's mask has the leading axes, and a given one broadcasts.
+        mask = over(mask, inputs) if mask is mask_of(inputs) else as_mask(mask)
         return activations.softmax(left_out(inputs, mask), self.axis) * mask

@@ -139,13 +139,14 @@ class _ConvTranspose(_Convolving):
         super().__init__(data_format, activity_regularizer=activity_regularizer, **kwargs)
         self._set((kernel_size, strides, padding, dilation_rate), activation, use_bias)
         self.filters = whole_number("filters", filters, 1)
-        self.output_padding = output_padding
-        if output_padding is not None:
-            self.output_padding = self._per_axis("output_padding", output_padding, least=0)
-            if any(n >= s for n, s in zip(self.output_padding, self.strides, strict=True)):
+        extras = output_padding
+        if extras is not None:
+            extras = self._per_axis("output_padding", extras, least=0)
+            if any(n >= s for n, s in zip(extras, self.strides, strict=True)):
                 raise ValueError(
                     f"output_padding is {output_padding}, but must be less than strides, {strides}."
                 )
+        self.output_padding = extras
         self._declare("kernel", kernel_initializer, kernel_regularizer)
         self._declare("bias", bias_initializer, bias_regularizer)
 

@@ -13,11 +13,14 @@ from renom_like._settings import flag, whole_number
 from renom_like.core._node import Node
 from renom_like.core._product import dot
 from renom_like.errors import ShapeError
-from renom_like.keras import activations
-from renom_like.keras._layer import Layer
-from renom_like.keras._symbolic import mask_of, shapes_in
+from renom_like.keras import _trees, activations
+from renom_like.keras._calling import context, signature_of
+from renom_like.keras._layer import Layer, on_request
+from renom_like.keras._library import KINDS, LibraryLayer
+from renom_like.keras._masks import set_mask
+from renom_like.keras._symbolic import mask_of, shapes_in, tensors_for
 from renom_like.layers._embedding import Lookup
-from renom_like.operation import amax
+from renom_like.operation import amax, where
 
 
 def reshaped(x: Node, *shape: int) -> Node:
@@ -118,7 +121,8 @@ class Masking(Layer):
         return amax(inputs != self.mask_value, axis=-1) != 0
 
     def call(self, inputs: Node) -> Node:
-        return inputs * self.compute_mask(inputs)[..., None]
+        mask = self.compute_mask(inputs)
+        return set_mask(where(mask[..., None], inputs, 0), mask)
 
 
 class Identity(Layer):
@@ -186,21 +190,36 @@ class TimeDistributed(Layer):
 
     def __init__(self, layer: Layer, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        if not isinstance(layer, Layer):
+        if not isinstance(layer, KINDS):
             raise TypeError(f"TimeDistributed takes a layer, not {layer!r}.")
-        self.layer = layer
+        self.layer = layer if isinstance(layer, Layer) else LibraryLayer(layer)
 
-    def call(self, inputs: Node, mask: Any = None, training: Any = None) -> Node:
+    @on_request
+    def build(self, input_shape: Any) -> None:
+        self._check_rank(input_shape, "batch, steps, ..., features")
+        if not self.layer.built:
+            self.layer._infer((tensors_for((None, *input_shape[2:])),), {})
+
+    def call(self, inputs: Node, mask: Any = None, training: Any = None) -> Any:
         self._check_rank(inputs, "batch, steps, ..., features")
         batch, steps, *rest = inputs.shape
         x = inputs.reshape(batch * steps, *rest)
-        if mask is not None and mask.ndim > 2:  # each step is a sequence itself
-            vars(x)["_keras_mask"] = mask.reshape(batch * steps, *mask.shape[2:])
-        inner = self.layer(x)
-        y = inner.reshape(batch, steps, *inner.shape[1:])
-        if (own := mask_of(inner)) is not None:
-            vars(y)["_keras_mask"] = own.reshape(batch, steps, *own.shape[1:])
-        return y
+        if mask is not None and mask.shape[:2] != (batch, steps):
+            raise ShapeError(
+                f"The input of {self.name} has shape {inputs.shape}, so its mask must start with "
+                f"{(batch, steps)}, but has {mask.shape}."
+            )
+        # Each step is a sequence itself, or a row that batch normalisation must know to leave out.
+        is_asked = "mask" in signature_of(type(self.layer).call).names
+        if mask is not None and (mask.ndim > 2 or (is_asked and inputs.ndim == 3)):
+            set_mask(x, mask.reshape(batch * steps, *mask.shape[2:]))
+        with context.folding(steps):
+            inner = self.layer(x)
+
+        def unfolded(y: Any) -> Any:
+            return None if y is None else y.reshape(batch, steps, *y.shape[1:])
+
+        return _trees.mapped(lambda y: set_mask(unfolded(y), unfolded(mask_of(y))), inner, Node)
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
         """Unless the layer gave a mask, a step counts if any part of it does."""

@@ -13,6 +13,7 @@ from renom_like._window import per_axis
 from renom_like.core._node import Node
 from renom_like.errors import ShapeError
 from renom_like.keras._layer import Layer
+from renom_like.keras._masks import over
 from renom_like.keras._symbolic import mask_of
 from renom_like.keras.layers._core import reshaped
 from renom_like.layers._masked_steps import as_mask
@@ -21,9 +22,14 @@ from renom_like.operation import _numeric, concat, sum, where
 from renom_like.operation._sources import filled
 
 
-def _with_rank(x: Node, rank: int, at: int) -> Node:
-    """x with axes of size 1 put in at that position."""
-    return reshaped(x, *x.shape[:at], *(1,) * (rank - x.ndim), *x.shape[at:])
+def _with_rank(x: Node, rank: int) -> Node:
+    """x with axes of size 1 after its batch axis."""
+    return reshaped(x, *x.shape[:1], *(1,) * (rank - x.ndim), *x.shape[1:])
+
+
+def _aligned(tensors: list[Any]) -> list[Any]:
+    rank = max(x.ndim for x in tensors)
+    return [_with_rank(x, rank) for x in tensors]
 
 
 class _Merge(Layer):
@@ -45,14 +51,13 @@ class _Merge(Layer):
         return self._merged(self._listed(inputs))
 
     def _merged(self, inputs: list[Node]) -> Node:
-        rank = max(x.ndim for x in inputs)
-        return functools.reduce(self._combine, (_with_rank(x, rank, 1) for x in inputs))
+        return functools.reduce(self._combine, _aligned(inputs))
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
         """A position counts if it does in any input."""
         if previous_mask is None or any(each is None for each in previous_mask):
             return None
-        return functools.reduce(operator.or_, map(as_mask, previous_mask))
+        return functools.reduce(operator.or_, _aligned(list(map(as_mask, previous_mask))))
 
 
 class Add(_Merge):
@@ -74,7 +79,7 @@ class Multiply(_Merge):
 
     def _merged(self, inputs: list[Node]) -> Node:
         def kept(x: Node, mask: Any, otherwise: float) -> Node:
-            return x if mask is None else where(_with_rank(mask, x.ndim, mask.ndim), x, otherwise)
+            return x if mask is None else where(over(mask, x), x, otherwise)
 
         masks = list(map(mask_of, inputs))
         product = super()._merged([kept(*pair, 1) for pair in zip(inputs, masks, strict=True)])
@@ -88,14 +93,31 @@ class Average(Add):
         return super()._merged(inputs) / len(inputs)
 
 
-class Maximum(_Merge):
-    """The largest of a list of tensors, at each position."""
+class _Extreme(_Merge):
+    """Where one of two is masked, the other stands in for it."""
+
+    def _merged(self, inputs: list[Node]) -> Node:
+        rank = max(x.ndim for x in inputs)
+        masks = (mask_of(x) for x in inputs)
+        (y, counts), *others = (
+            (_with_rank(x, rank), None if mask is None else _with_rank(over(mask, x), rank))
+            for x, mask in zip(inputs, masks, strict=True)
+        )
+        for x, mask in others:
+            x = x if mask is None else where(mask, x, y)
+            y = self._combine(y if counts is None else where(counts, y, x), x)
+            counts = None if counts is None or mask is None else counts | mask
+        return y
+
+
+class Maximum(_Extreme):
+    """The largest of a list of tensors at each position, among those not masked there."""
 
     _combine = _numeric.Maximum
 
 
-class Minimum(_Merge):
-    """The smallest of a list of tensors, at each position."""
+class Minimum(_Extreme):
+    """The smallest of a list of tensors at each position, among those not masked there."""
 
     _combine = _numeric.Minimum
 
@@ -111,21 +133,22 @@ class Concatenate(_Merge):
         return concat(inputs, axis=self.axis)
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
+        """A tensor with no mask counts everywhere."""
         given = [each for each in previous_mask or () if each is not None]
-        axis = one_axis(inputs[0].shape, self.axis)
-        if not given or axis >= given[0].ndim:
-            return super().compute_mask(inputs, previous_mask)
+        if not given:
+            return None
+        axis, rank = one_axis(inputs[0].shape, self.axis), given[0].ndim
         masks = [
-            filled(x.shape[: given[0].ndim], 1) if mask is None else mask
+            as_mask(filled(x.shape[:rank], 1) if mask is None else mask)
             for x, mask in zip(inputs, previous_mask, strict=True)
         ]
-        return concat(list(map(as_mask, masks)), axis=axis)
+        return concat(masks, axis=axis) if axis < rank else super().compute_mask(inputs, masks)
 
 
 class Dot(_Merge):
     """For each sample of two tensors, the sums of their products along `axes`."""
 
-    _count, _supports_masking = 2, False
+    _count = 2
 
     def __init__(self, axes: Any, normalize: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -145,6 +168,9 @@ class Dot(_Merge):
         if not kept:  # one number for each sample
             return sum(rows[0] * rows[1], axis=2)
         return (rows[0] @ rows[1].transpose(0, 2, 1)).reshape(len(rows[0]), *kept)
+
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> None:
+        """The result has none."""
 
 
 def add(inputs: Any, **kwargs: Any) -> Any:

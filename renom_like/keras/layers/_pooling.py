@@ -76,6 +76,9 @@ class GlobalAveragePooling1D(_GlobalPooling):
         total, count = (sum(each, 2, self.keepdims) for each in (where(counts, x, 0), counts))
         return self._shaped(total / Maximum(count, 1))
 
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> None:
+        """The mask is used up."""
+
 
 class GlobalAveragePooling2D(_GlobalPooling):
     """The mean of each channel of x (batch, height, width, channels)."""

@@ -10,7 +10,7 @@ from renom_like.core._product import dot
 from renom_like.errors import ShapeError
 from renom_like.keras import _trees, activations
 from renom_like.keras._checks import one_of, rate_of
-from renom_like.keras._layer import Layer
+from renom_like.keras._layer import Layer, on_request
 from renom_like.keras._symbolic import is_inferring
 from renom_like.keras.layers._core import as_rows
 from renom_like.keras.layers._dropout import _Dropping
@@ -281,7 +281,8 @@ class Bidirectional(Layer):
         self.return_sequences, self.return_state = layer.return_sequences, layer.return_state
 
         def like(model: _Recurrent, prefix: str, go_backwards: bool) -> _Recurrent:
-            own = {"name": f"{prefix}_{model.name}", "go_backwards": go_backwards}
+            name = model.name if backward_layer is None else model.name.removeprefix("forward_")
+            own = {"name": f"{prefix}_{name}", "go_backwards": go_backwards}
             own["zero_output_for_mask"] = self.return_sequences
             return type(model).from_config(model.get_config() | own)
 
@@ -301,6 +302,25 @@ class Bidirectional(Layer):
         self.backward_layer = backward_layer
         backward_layer.zero_output_for_mask = self.return_sequences
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """What it returns is what its two layers do."""
+        if name in ("return_sequences", "return_state") and name in vars(self):
+            for layer in (self.forward_layer, self.backward_layer):
+                setattr(layer, name, value)
+                layer.zero_output_for_mask = layer.return_sequences
+        super().__setattr__(name, value)
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        own = {"layer": self.forward_layer, "backward_layer": self.backward_layer}
+        return config | own if own.keys() <= config.keys() else config
+
+    @on_request
+    def build(self, sequences_shape: Any, initial_state_shape: Any = None) -> None:
+        for layer in (self.forward_layer, self.backward_layer):
+            if not layer.built:
+                layer.build(sequences_shape)
+
     def call(
         self, sequences: Node, initial_state: Any = None, mask: Any = None, training: Any = None
     ) -> Any:
@@ -310,9 +330,9 @@ class Bidirectional(Layer):
             _trees.leaves(layer(sequences, initial_state=half, mask=mask))
             for layer, half in zip((self.forward_layer, self.backward_layer), halves, strict=True)
         )
-        merged = _MERGES[self.merge_mode](a, b[:, ::-1] if self.return_sequences else b)
-        return (*_trees.leaves(merged), *first, *second) if self.return_state else merged
+        merged = _MERGES[self.merge_mode](a, b[:, ::-1] if b.ndim == 3 else b)
+        return (*_trees.leaves(merged), *first, *second) if first else merged
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
         count = 2 if self.merge_mode is None else 1
-        return [previous_mask] * count if self.return_sequences else None
+        return [previous_mask] * count if self.forward_layer.return_sequences else None

@@ -89,7 +89,7 @@ class _Resizing(_Spatial):
 
     def _ends(self, given: Any) -> tuple[tuple[int, int], ...]:
         """A pair (before, after) for each spatial axis."""
-        is_pair = self._rank == 1 and isinstance(given, list | tuple)
+        is_pair = self._rank == 1 and isinstance(given, list | tuple) and len(given) != 1
         window = Window.of(self._rank, 1, 1, (given,) if is_pair else given)
         return tuple(zip(window.before, window.after, strict=True))
 

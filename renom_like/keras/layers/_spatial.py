@@ -38,7 +38,10 @@ class _Spatial(Layer):
         super().__init__(**kwargs)
         formats = "channels_last", "channels_first"
         self.data_format = one_of(self, "data_format", data_format or formats[0], *formats)
-        self._channel_axis = -1 if self.data_format == formats[0] else 1
+
+    @property
+    def _channel_axis(self) -> int:
+        return -1 if self.data_format == "channels_last" else 1
 
     def _per_axis(self, name: str, value: Any, least: int = 1) -> Shape:
         return per_axis(name, value, self._rank, least)

@@ -1,0 +1,95 @@
+"""Edits of a layer's settings: the attributes that have the names of its arguments."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from renom_like import _initializers
+from renom_like._registry import is_ours
+from renom_like.errors import ShapeError
+from renom_like.keras import _trees, activations, regularizers
+from renom_like.keras._calling import signature_of
+
+# The settings that may decide which weights a layer has, and their shapes.
+_SIZING = (
+    *("units", "filters", "kernel_size", "groups", "depth_multiplier", "data_format"),
+    *("input_dim", "output_dim", "num_heads", "key_dim", "value_dim", "reset_after"),
+    *("use_bias", "center", "scale", "axis", "shared_axes"),
+)
+
+
+@functools.lru_cache(maxsize=1024)
+def names_of(kind: type) -> tuple[str, ...]:
+    """The arguments that the library's constructors among its bases take."""
+    names: list[str] = []
+    for base in kind.__mro__:
+        if is_ours(base) and "__init__" in vars(base):
+            signature = signature_of(vars(base)["__init__"])
+            names += signature.names
+            if not signature.takes_any:
+                break
+    return tuple(name for name in dict.fromkeys(names) if name != "name")
+
+
+def attributes_for(layer: Any, name: str, value: Any) -> dict[str, Any]:
+    """What to set for a new value of a setting. A built-in layer's constructor checks it."""
+    if name.endswith("_regularizer"):
+        value = regularizers.get(value)
+        for key in layer._roles.get(name.removesuffix("_regularizer"), ()):
+            layer.params[key].regularizer = value
+    if name.endswith("_regularizer") or not is_ours(type(layer)):
+        return {name: value}
+    made = vars(type(layer)(**layer.get_config() | {name: value}))
+    if name == "seed":
+        return {name: made[name], "_drawn": made["_drawn"]}
+    if name in _SIZING and layer.params:
+        return {name: made[name], "_resized_by": name}
+    return {name: made[name]}
+
+
+def check_weights(layer: Any) -> None:
+    """Raise unless it has the weights that `build` would now make."""
+    twin = type(layer)(**layer.get_config())
+    with _initializers.blank():
+        twin._build_with(*layer._built_with)
+    keys = list(twin.params | layer.params)
+
+    def shapes(of: Any) -> dict[str, Any]:
+        weights = {key: vars(of).get(key, of.params.get(key)) for key in keys}
+        return {key: each.shape for key, each in weights.items() if each is not None}
+
+    if shapes(twin) != shapes(layer):
+        name = layer._resized_by
+        raise ShapeError(
+            f"{layer.name} has the weights {shapes(layer)}, but since {name} was set to "
+            f"{getattr(layer, name)!r} it needs {shapes(twin)}. Set it back, or make a new layer "
+            "with from_config or clone_model."
+        )
+    del vars(layer)["_resized_by"]
+
+
+def present_settings(layer: Any, passed: dict[str, Any]) -> dict[str, Any]:
+    """Those that stand in the place of the arguments that its constructor was `passed`."""
+    own, made, known = vars(layer), layer._origin.attributes, names_of(type(layer))
+    is_built_in, settings = is_ours(type(layer).__init__), {}
+    for name in known if is_built_in else passed:
+        if name not in own or name not in made:
+            continue
+        is_unchanged = _is_same(own[name], made[name])
+        if name.endswith("_initializer") and is_unchanged and name in passed:
+            continue
+        # A constructor of the user's may keep something else under an argument's name.
+        is_setting = is_built_in or _is_same(made[name], passed[name])
+        if is_setting or (name in known and (not is_unchanged or name.endswith("_regularizer"))):
+            settings[name] = own[name]
+    named = (name for name in settings if name in known and name.endswith("activation"))
+    return settings | {name: activations.serialize(settings[name]) for name in named}
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    a, b = _trees.leaves(a), _trees.leaves(b)
+    return len(a) == len(b) and all(
+        x is y or (type(x) is type(y) and isinstance(x, int | float | str) and x == y)
+        for x, y in zip(a, b, strict=True)
+    )
