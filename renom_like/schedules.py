@@ -1,10 +1,14 @@
 """Learning rates that change with the number of updates, with Keras 3's names and formulas."""
 
 import bisect
+import functools
 import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, is_dataclass
+from typing import Any, Self
+
+import numpy as np
 
 from renom_like import _settings
 from renom_like._registry import Configurable
@@ -26,6 +30,29 @@ class LearningRateSchedule(Configurable):
     def __call__(self, step: int) -> float:
         raise NotImplementedError(f"{type(self).__name__} must define __call__(self, step).")
 
+    def get_config(self) -> dict[str, Any]:
+        """The arguments with which `from_config` makes an equal schedule."""
+        if not is_dataclass(self):
+            raise NotImplementedError(f"{type(self).__name__} must define get_config(self).")
+        return asdict(self)
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Self:
+        return cls(**config)
+
+
+def _elementwise(rate: Callable[[Any, int], float]) -> Callable[[Any, Any], Any]:
+    """A formula for one step, which then also takes an array or a tensor of steps."""
+
+    @functools.wraps(rate)
+    def rates(self: Any, step: Any) -> Any:
+        if isinstance(step, int | float):
+            return rate(self, step)  # type: ignore[arg-type]
+        steps = np.asarray(step)
+        return np.reshape([rate(self, each) for each in steps.ravel().tolist()], steps.shape)[()]
+
+    return rates
+
 
 def _check(schedule: LearningRateSchedule, at_least_0: Sequence[str], *above_0: str) -> None:
     for name in (*at_least_0, *above_0):
@@ -43,7 +70,7 @@ class _PeriodicDecay(LearningRateSchedule):
 
     def __post_init__(self) -> None:
         _check(self, ["initial_learning_rate", "decay_rate"], "decay_steps")
-        self.staircase = bool(self.staircase)
+        self.staircase, self.name = bool(self.staircase), self.name or type(self).__name__
 
     def _periods(self, step: int) -> float:
         return step // self.decay_steps if self.staircase else step / self.decay_steps
@@ -52,6 +79,7 @@ class _PeriodicDecay(LearningRateSchedule):
 class ExponentialDecay(_PeriodicDecay):
     """initial * decay_rate ** (step / decay_steps); `staircase` rounds the quotient down."""
 
+    @_elementwise
     def __call__(self, step: int) -> float:
         return self.initial_learning_rate * self.decay_rate ** self._periods(step)
 
@@ -59,6 +87,7 @@ class ExponentialDecay(_PeriodicDecay):
 class InverseTimeDecay(_PeriodicDecay):
     """initial / (1 + decay_rate * step / decay_steps); `staircase` rounds the quotient down."""
 
+    @_elementwise
     def __call__(self, step: int) -> float:
         return self.initial_learning_rate / (1 + self.decay_rate * self._periods(step))
 
@@ -69,7 +98,7 @@ class PiecewiseConstantDecay(LearningRateSchedule):
 
     boundaries: Sequence[float]
     values: Sequence[float]
-    name: str | None = None
+    name: str | None = "PiecewiseConstant"
 
     def __post_init__(self) -> None:
         self.boundaries = [_settings.checked("A boundary", each) for each in self.boundaries]
@@ -82,6 +111,7 @@ class PiecewiseConstantDecay(LearningRateSchedule):
         if any(earlier > later for earlier, later in itertools.pairwise(self.boundaries)):
             raise ValueError(f"boundaries must be in rising order, not {self.boundaries}.")
 
+    @_elementwise
     def __call__(self, step: int) -> float:
         return self.values[bisect.bisect_left(self.boundaries, step)]
 
@@ -98,12 +128,13 @@ class PolynomialDecay(LearningRateSchedule):
     end_learning_rate: float = 0.0001
     power: float = 1.0
     cycle: bool = False
-    name: str | None = None
+    name: str | None = "PolynomialDecay"
 
     def __post_init__(self) -> None:
         _check(self, ["initial_learning_rate", "end_learning_rate", "power"], "decay_steps")
         self.cycle = bool(self.cycle)
 
+    @_elementwise
     def __call__(self, step: int) -> float:
         cycles = max(math.ceil(step / self.decay_steps), 1) if self.cycle else 1
         left = max(1 - step / (cycles * self.decay_steps), 0)
@@ -125,7 +156,7 @@ class CosineDecay(LearningRateSchedule):
     initial_learning_rate: float
     decay_steps: float
     alpha: float = 0.0
-    name: str | None = None
+    name: str | None = "CosineDecay"
     warmup_target: float | None = None
     warmup_steps: float = 0
 
@@ -134,6 +165,7 @@ class CosineDecay(LearningRateSchedule):
         if self.warmup_target is not None:
             _check(self, ["warmup_target"])
 
+    @_elementwise
     def __call__(self, step: int) -> float:
         initial, target = self.initial_learning_rate, self.warmup_target
         if target is None:
@@ -152,11 +184,12 @@ class CosineDecayRestarts(LearningRateSchedule):
     t_mul: float = 2.0
     m_mul: float = 1.0
     alpha: float = 0.0
-    name: str | None = None
+    name: str | None = "SGDRDecay"
 
     def __post_init__(self) -> None:
         _check(self, ["initial_learning_rate", "m_mul", "alpha"], "first_decay_steps", "t_mul")
 
+    @_elementwise
     def __call__(self, step: int) -> float:
         periods, growth = step / self.first_decay_steps, self.t_mul
         if growth == 1:

@@ -9,8 +9,9 @@ from renom_like.callbacks._control import (
     ReduceLROnPlateau,
     TerminateOnNaN,
 )
+from renom_like.callbacks._csv import CSVLogger
 from renom_like.callbacks._history import History
-from renom_like.callbacks._loggers import CSVLogger, TensorBoard
+from renom_like.callbacks._tensorboard import TensorBoard
 
 __all__ = [
     "BackupAndRestore",

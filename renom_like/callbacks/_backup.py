@@ -59,7 +59,7 @@ class BackupAndRestore(Callback):
         for metric, attributes in zip(self.model.metrics, state["metrics"], strict=True):
             saving.set_attributes(metric, attributes)
         for callback, attributes in zip(run.callbacks.members, state["callbacks"], strict=True):
-            saving.set_attributes(callback, attributes)
+            callback._set_state(attributes)
         if run.validation is not None:
             run.validation.restore(state["validation"])
         run.feed.restore(state["feed"])

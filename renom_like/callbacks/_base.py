@@ -3,24 +3,45 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
+import numpy as np
+
 from renom_like._registry import is_ours
-from renom_like.saving import plain_attributes
+from renom_like.metrics import Metric
+from renom_like.saving import plain_attributes, set_attributes
 
 # Names with values that `float` can read. On a GPU, reading one waits for the device.
 Logs = Mapping[str, Any]
 
 
+def _results(logs: Logs) -> Iterator[tuple[str, Any]]:
+    """Each metric is read. One whose result is a dict gives a log for each entry."""
+    for name, value in logs.items():
+        value = value.result() if isinstance(value, Metric) else value
+        yield from _results(value) if isinstance(value, Mapping) else [(name, value)]
+
+
 def as_floats(logs: Logs) -> dict[str, float]:
     floats = {}
-    for name, value in logs.items():
+    for name, value in _results(logs):
         try:
             floats[name] = float(value)
         except TypeError as error:
             raise TypeError(f"The log {name!r} must be one number. {error}") from error
     return floats
+
+
+def numbers_in(logs: Logs) -> dict[str, float]:
+    """The logs that are one number. A callback may have added text or arrays."""
+    return {
+        name: float(value.item() if isinstance(value, np.ndarray) else value)
+        for name, value in _results(logs)
+        if hasattr(value, "__float__")
+        and not isinstance(value, str)
+        and getattr(value, "size", 1) == 1
+    }
 
 
 class Callback:
@@ -81,8 +102,14 @@ class Callback:
             return {name: getattr(self, name) for name in self._STATE}
         return plain_attributes(self, but=("params",))
 
+    def _set_state(self, state: dict[str, Any]) -> None:
+        set_attributes(self, state)
+
     def _resume(self, run: Any) -> None:
         """Called when `fit` has begun, and again when it has begun a half-done epoch."""
+
+    def _check_logs(self) -> None:
+        """Called after the first step of `fit`, which settles the names of the logs."""
 
     def _make_room(self) -> None:
         """Called after the last batch of a pass, before anybody may print."""
@@ -141,7 +168,7 @@ class CallbackList:
         """Call those that listen. The logs are read only if one of them needs that."""
         if hook not in self._listeners:
             self._listeners[hook] = [each for each in self.members if each._listens_to(hook)]
-        floats = None
+        floats = logs if hook == "on_predict_batch_end" else None
         for member in self._listeners[hook]:
             if floats is None and not member._takes_unread_logs():
                 floats = as_floats(logs)

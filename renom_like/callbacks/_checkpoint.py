@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from renom_like import saving
+from renom_like._paths import FilePath, local_path
 from renom_like.callbacks._base import Logs, as_floats, frequency
 from renom_like.callbacks._control import Monitoring
 
@@ -27,7 +28,7 @@ class ModelCheckpoint(Monitoring):
 
     def __init__(
         self,
-        filepath: str | os.PathLike[str],
+        filepath: FilePath,
         monitor: str = "val_loss",
         verbose: int = 0,
         save_best_only: bool = False,
@@ -37,15 +38,14 @@ class ModelCheckpoint(Monitoring):
         initial_value_threshold: float | None = None,
     ) -> None:
         super().__init__(monitor, mode if save_best_only else "min")
-        self.filepath = os.fspath(filepath)
+        self.filepath = os.fspath(local_path(filepath))
         self.verbose = verbose
         self.save_best_only = save_best_only
         self.save_weights_only = save_weights_only
         self._every = frequency("save_freq", save_freq)
         self._epoch = self._batches = 0
         self._check_fields()
-        if initial_value_threshold is not None:
-            self.best = initial_value_threshold
+        self.best = initial_value_threshold
 
     def _check_fields(self) -> None:
         """The logs' names are not known yet, but the rest of `filepath` can be tried."""
@@ -93,7 +93,7 @@ class ModelCheckpoint(Monitoring):
     def _save(self, logs: Logs, **place: int) -> None:
         value = self._value(logs) if self.save_best_only else None
         # A missing value has been warned of. Any file is better than none, but not than the best.
-        if value is None and self.save_best_only and self.best != self._worst:
+        if value is None and self.save_best_only and self.best is not None:
             return
         if value is not None and not self._beats(value, self.best):
             return

@@ -11,31 +11,45 @@ from typing import Any
 from renom_like._settings import checked
 from renom_like.callbacks._base import Callback, Logs
 
-_RISING = ("acc", "auc", "precision", "recall")
+# For logs that no metric speaks for, such as a callback's. Only a whole name counts.
+_USUAL = {
+    **dict.fromkeys(["acc", "accuracy", "auc", "precision", "recall"], "up"),
+    **dict.fromkeys(["mae", "mse", "rmse", "mean_absolute_error", "mean_squared_error"], "down"),
+}
 
 
 class Monitoring(Callback):
-    """Follows one of the logs. With `mode="auto"`, accuracies and their like are to rise."""
+    """Follows one of the logs. With `mode="auto"`, its metric says which way is better."""
+
+    # The best value so far.
+    best: float | None = None
 
     def __init__(self, monitor: str, mode: str, min_delta: float = 0.0) -> None:
         if mode not in ("auto", "min", "max"):
             raise ValueError(f'mode is "auto", "min" or "max", not {mode!r}.')
-        if mode == "auto":
-            rises = "loss" not in monitor and any(word in monitor.lower() for word in _RISING)
-            if not rises and not any(
-                w in monitor for w in ("loss", "error", "mse", "mae", "entropy")
-            ):
-                raise ValueError(
-                    f'Say whether {monitor!r} is to fall or rise: mode="min" or "max".'
-                )
-            mode = "max" if rises else "min"
-        self.monitor = monitor
+        self.monitor, self.mode = monitor, mode
         self.min_delta = abs(min_delta)
-        self._sign = 1 if mode == "max" else -1
-        self.best = self._worst = -self._sign * math.inf
 
-    def _beats(self, value: float, reference: float) -> bool:
-        return self._sign * value - self.min_delta > self._sign * reference
+    def _sign(self) -> int:
+        """1 if higher values are better, and else -1."""
+        if self.mode != "auto":
+            return 1 if self.mode == "max" else -1
+        usual = _USUAL.get(self.monitor.removeprefix("val_").lower())
+        direction = self.model._direction_of(self.monitor) or usual
+        if direction is None:
+            raise ValueError(
+                f"{type(self).__name__} cannot tell whether {self.monitor!r} is to fall or rise. "
+                'Give it mode="min" or mode="max".'
+            )
+        return 1 if direction == "up" else -1
+
+    def _check_logs(self) -> None:
+        self._sign()
+
+    def _beats(self, value: float, reference: float | None) -> bool:
+        sign = self._sign()
+        least = -math.inf if reference is None else sign * reference
+        return sign * value - self.min_delta > least
 
     def _value(self, logs: Logs) -> float | None:
         if self.monitor not in logs:
@@ -76,7 +90,7 @@ class EarlyStopping(Monitoring):
         EarlyStopping.on_train_begin(self)
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self.best, self.best_epoch, self.wait, self.stopped_epoch = self._worst, 0, 0, 0
+        self.best, self.best_epoch, self.wait, self.stopped_epoch = None, 0, 0, 0
         self.best_weights: list[Any] | None = None
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
@@ -137,7 +151,7 @@ class ReduceLROnPlateau(Monitoring):
 
     def on_train_begin(self, logs: Any = None) -> None:
         _require_plain_rate(self)
-        self.best, self.wait, self.cooldown_counter = self._worst, 0, 0
+        self.best, self.wait, self.cooldown_counter = None, 0, 0
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         optimizer = self.model.optimizer
@@ -166,14 +180,19 @@ class LearningRateScheduler(Callback):
     def __init__(self, schedule: Callable[..., float], verbose: int = 0) -> None:
         self.schedule = schedule
         self.verbose = verbose
-        self._arity = min(len(inspect.signature(schedule).parameters), 2)
+        try:
+            self._arity = len(inspect.signature(schedule).bind("epoch", "rate").args)
+        except TypeError:
+            inspect.signature(schedule).bind("epoch")
+            self._arity = 1
 
     def on_train_begin(self, logs: Any = None) -> None:
         _require_plain_rate(self)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         optimizer = self.model.optimizer
-        optimizer.learning_rate = self.schedule(*(epoch, optimizer.learning_rate)[: self._arity])
+        rate = self.schedule(*(epoch, optimizer.learning_rate)[: self._arity])
+        optimizer.learning_rate = float(rate) if hasattr(rate, "shape") else rate
         if self.verbose:
             print(f"The learning rate of epoch {epoch + 1} is {optimizer.learning_rate:.4g}.")
 

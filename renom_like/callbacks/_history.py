@@ -1,8 +1,9 @@
 """The record of a run."""
 
-import os
+import weakref
 from typing import Any
 
+from renom_like._paths import FilePath, local_path
 from renom_like.callbacks._base import Callback
 
 
@@ -23,10 +24,19 @@ class History(Callback):
             self.history.setdefault(name, []).append(value)
             self._epochs_of.setdefault(name, []).append(epoch)
 
-    def _close(self) -> None:
-        self.model = None  # the model holds its history, and a cycle would keep its memory
+    @property
+    def model(self) -> Any:
+        """The model, while it exists. It holds its history, and a cycle would keep its memory."""
+        return self._model() if "_model" in vars(self) else None
 
-    def plot(self, filepath: str | os.PathLike[str] | None = None) -> Any:
+    @model.setter
+    def model(self, model: Any) -> None:
+        self._model: Any = (lambda: None) if model is None else weakref.ref(model)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_model"}
+
+    def plot(self, filepath: FilePath | None = None) -> Any:
         """A matplotlib figure with a panel for each value, and its validation value beside it.
 
         It is also written to `filepath`, if one is given.
@@ -51,5 +61,5 @@ class History(Callback):
             if len(panel.lines) > 1:
                 panel.legend()
         if filepath is not None:
-            figure.savefig(filepath)
+            figure.savefig(local_path(filepath))
         return figure

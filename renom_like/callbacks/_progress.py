@@ -4,7 +4,7 @@ import sys
 import time
 from typing import Any
 
-from renom_like.callbacks._base import Callback, Logs, as_floats
+from renom_like.callbacks._base import Callback, Logs, numbers_in
 
 
 class Progress(Callback):
@@ -62,7 +62,7 @@ class Progress(Callback):
     def _refresh(self, batch: int, logs: Logs) -> None:
         if not self._is_due():
             return
-        steps = self.params["steps"]
+        steps, logs = self.params["steps"], {} if self._kind == "predict" else logs
         if not self._has_bar:
             self._print(f"step {batch + 1}/{steps or '?'}", logs)
         else:
@@ -101,10 +101,7 @@ class Progress(Callback):
 
 
 def _described(logs: Logs) -> list[str]:
-    numbers = as_floats(
-        {name: value for name, value in logs.items() if hasattr(value, "__float__")}
-    )
     return [
         f"{name}: {value:.4f}" if 1e-3 <= abs(value) < 1e6 or not value else f"{name}: {value:.3e}"
-        for name, value in numbers.items()
+        for name, value in numbers_in(logs).items()
     ]

@@ -19,6 +19,7 @@ from renom_like.layers._base import Layer, name_of
 from renom_like.metrics import Metric
 from renom_like.models import _interrupts
 from renom_like.models._feed import Feed
+from renom_like.models._outputs import Outputs
 from renom_like.models._prepared import forget_state, prepared_for
 from renom_like.models._sources import ArraySource
 
@@ -115,19 +116,24 @@ def _steps(
 ) -> dict[str, float]:
     """One pass of `evaluate` or of `predict`, and its last logs."""
     logs: Logs | None = None
+    attributes = vars(devices.model)
+    stop = "stop_evaluating" if kind == "test" else "stop_predicting"
+    attributes.pop(stop, None)
     callbacks.call(f"on_{kind}_begin", {})
     with stepping(devices.model, step, inferring) as run:
         for index, batch in enumerate(feed.epoch()):
             callbacks.batch(f"on_{kind}_batch_begin", index, {})
             logs = run(batch)
             callbacks.batch(f"on_{kind}_batch_end", index, logs)
+            if attributes.get(stop):
+                break
         totals = devices.totals(logs or {})
     if logs is None:
         raise ValueError(
             "The data gave no batches. A generator can be used only once: pass the function that "
             "makes it, or any object that can be iterated over again."
         )
-    results = as_floats(totals)
+    results = as_floats(totals) if kind == "test" else {}
     callbacks.call("_make_room")
     callbacks.call(f"on_{kind}_end", results)
     return results
@@ -148,6 +154,23 @@ def predict(devices: Alone, feed: Feed, callbacks: CallbackList) -> list[Any]:
 
     _steps(devices, step, "predict", feed, callbacks)
     return outputs
+
+
+def outputs(devices: Alone, feed: Feed, callbacks: CallbackList) -> Any:
+    """The outputs for all the batches, on the host."""
+    collected, predicted = (
+        Outputs(feed.source.steps and feed.steps),
+        devices.step("predict", callbacks),
+    )
+    is_logged = getattr(devices.model, "_LOGS_OUTPUTS", False)
+
+    def step(batch: Any) -> Logs:
+        result = predicted(batch)
+        collected.add(result)
+        return {"outputs": result} if is_logged else {}
+
+    _steps(devices, step, "predict", feed, callbacks)
+    return collected.whole()
 
 
 class Run:
@@ -171,6 +194,7 @@ class Run:
         self.epoch = epoch
         self.done = 0
         self.logs: Logs = {}
+        self._has_stepped = False
 
     def fit(self, epochs: int) -> None:
         model, callbacks = self.model, self.callbacks
@@ -178,15 +202,14 @@ class Run:
         callbacks.call("on_train_begin", {})
         callbacks.call("_resume", self)
         logs: dict[str, float] = {}
-        has_trained = False
         while self.epoch < epochs and (self.done or not model.stop_training):
             epoch = self.epoch
             callbacks.call("on_epoch_begin", epoch, {})
             self._train_epoch()
             if not self.done:
-                self._ran_out(has_trained)
+                self._ran_out()
                 break
-            has_trained, logs = True, as_floats(self.logs)
+            logs = as_floats(self.logs)
             if self.validation is not None and epoch + 1 in self.validated_epochs:
                 results = test(self.devices, self.validation, callbacks)
                 logs.update((f"val_{name}", value) for name, value in results.items())
@@ -212,15 +235,18 @@ class Run:
                         error.add_note(f"This was in batch {self.done} of epoch {self.epoch + 1}.")
                     raise
                 self.done += 1
+                if not self._has_stepped:
+                    self._has_stepped = True
+                    callbacks.call("_check_logs")
                 callbacks.batch("on_train_batch_end", self.done - 1, self.logs)
                 if model.stop_training:
                     break
             self.logs = self.devices.totals(self.logs)
 
-    def _ran_out(self, has_trained: bool) -> None:
+    def _ran_out(self) -> None:
         if self.model.stop_training:
             return
-        if not has_trained:
+        if not self._has_stepped:
             raise ValueError("The training data gave no batches.")
         warnings.warn(
             f"Training stops: the data gave no batches in epoch {self.epoch + 1}. A generator "

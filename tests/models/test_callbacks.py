@@ -96,7 +96,7 @@ def test_a_monitor_that_is_missing_or_has_no_known_direction():
     with pytest.warns(UserWarning, match="follows 'val_loss', but the logs have only loss"):
         fit(compiled(Scale()), *DATA, callbacks=[callbacks.EarlyStopping()])
     with pytest.raises(ValueError, match="whether 'score' is to fall or rise"):
-        callbacks.EarlyStopping("score")
+        fit(compiled(Scale()), *DATA, callbacks=[callbacks.EarlyStopping("score")])
 
 
 @pytest.mark.parametrize(
