@@ -1,5 +1,7 @@
 """The exceptions and warnings that the library raises, beside Python's own."""
 
+from collections.abc import Callable
+
 __all__ = [
     "CaptureWarning",
     "CudaError",
@@ -26,8 +28,15 @@ class ShapeError(ValueError):
         return f"{place}: {super().__str__()}" if place else super().__str__()
 
 
+_IGNORING = "-1, or for a loss of keras's with ignore_class"
+# What makes the error for a value and its place, by the code that a kernel notes beside the value.
+# The codes lie above any number of classes.
+_FIRST_CODE = 1 << 62
+_BY_CODE: dict[int, Callable[[float, str], Exception]] = {}
+
+
 class LabelError(ValueError):
-    """A class label is out of range, or is not a whole number."""
+    """A class label or a binary target is out of range, or a label is not a whole number."""
 
     @classmethod
     def _of(cls, label: float, classes: int, place: str = "") -> "LabelError":
@@ -35,9 +44,12 @@ class LabelError(ValueError):
         if not whole:
             cure = "For soft targets, pass an array with the shape of the scores."
         elif label < 0:
-            cure = "Mark a label that should not count with -1."
+            cure = f"Mark a label that should not count with {_IGNORING}."
         else:
-            cure = f"Number the classes from 0, or give the model {int(label) + 1} outputs."
+            cure = (
+                f"Number the classes from 0, or give the model {int(label) + 1} outputs. If it "
+                f"should not count, mark it with {_IGNORING}."
+            )
         return cls(
             f"The label {int(label) if whole else f'{label:g}'}{place} is not a class: the scores "
             f"have {classes} classes, so a label is a whole number from 0 to {classes - 1}. {cure}"
