@@ -15,13 +15,13 @@ edits = 0
 _ABSENT = object()
 
 
-def note() -> None:
+def note(part: Any = None) -> None:
     """Say that a setting has changed, or that some state now lies in other memory."""
     global count
     count += 1
 
 
-def note_edit() -> None:
+def note_edit(part: Any = None) -> None:
     """Say that a model may now run other ops."""
     global edits
     edits += 1

@@ -18,7 +18,7 @@ from renom_like.models._data import Samples, class_weights
 from renom_like.models._devices import THIS_PROCESS, placed
 from renom_like.models._feed import Feed
 from renom_like.models._prepared import step_of
-from renom_like.models._sharing import Alone, joined
+from renom_like.models._sharing import Alone
 from renom_like.models._sources import ArraySource, IterableSource, Source, comes_in_batches
 from renom_like.models._steps import Steps
 from renom_like.models._summary import placeholders, summary_lines
@@ -33,8 +33,8 @@ class Model(Steps):
     """
 
     history: History | None = None
-    # A callback sets it to end `fit` after the present batch.
-    stop_training = False
+    # A callback sets these to end `fit`, `evaluate` or `predict` after the present batch.
+    stop_training = stop_evaluating = stop_predicting = False
 
     def fit(
         self,
@@ -151,7 +151,7 @@ class Model(Steps):
             placed(self, devices) as where,
             _running(where, [Progress(verbose, "predict")], callbacks, settings, feed) as reporting,
         ):
-            return joined(_loops.predict(where, feed, reporting))
+            return _loops.outputs(where, feed, reporting)
 
     def train_on_batch(
         self,

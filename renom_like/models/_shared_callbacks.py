@@ -74,7 +74,7 @@ class RankCallbacks(SharedCallbacks):
     def batch(self, hook: str, index: int, logs: Logs) -> None:
         with self._quietly():
             super().batch(hook, index, logs)
-        if hook == "on_train_batch_end":
+        if hook.endswith("_batch_end"):
             self._agree(hook)
 
     def _called(self, hook: str) -> list[Callback]:
@@ -83,8 +83,10 @@ class RankCallbacks(SharedCallbacks):
         return [member for member in self.members if not isinstance(member, _WRITERS)]
 
     def _agree(self, hook: str) -> None:
-        if any(self._world.gather(f"is at {hook}", self._model.stop_training)):
-            self._model.stop_training = True
+        flags = "stop_training", "stop_evaluating", "stop_predicting"
+        raised = [flag for flag in flags if getattr(self._model, flag)]
+        for flag in set().union(*self._world.gather(f"is at {hook}", raised)):
+            setattr(self._model, flag, True)
 
     @contextlib.contextmanager
     def _quietly(self) -> Iterator[None]:
