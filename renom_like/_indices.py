@@ -174,6 +174,8 @@ def fitted_value(value: Any, shape: Shape) -> Any:
 
 def split_ranges(size: int, indices_or_sections: Any) -> list[slice]:
     """The pieces of an axis: a number of equal ones, or those between the given positions."""
+    if hasattr(indices_or_sections, "ndim"):
+        indices_or_sections = np.asarray(indices_or_sections)
     if np.ndim(indices_or_sections) == 0:
         count = operator.index(indices_or_sections)
         if count < 1 or size % count:

@@ -15,12 +15,12 @@ Shape = tuple[int, ...]
 
 
 def as_shape(sizes: Any) -> Shape:
-    """A tuple of ints from one int, a sequence, or `*args` that hold one sequence."""
-    if not isinstance(sizes, Sequence | np.ndarray):
-        sizes = (sizes,)
-    elif len(sizes) == 1 and isinstance(sizes[0], tuple | list | np.ndarray):
+    """A tuple of ints from one int, a sequence or a vector, or `*args` that hold one of these."""
+    if isinstance(sizes, tuple | list) and len(sizes) == 1:
         sizes = sizes[0]
-    return tuple(operator.index(size) for size in sizes)
+    if hasattr(sizes, "ndim"):
+        sizes = np.asarray(sizes).tolist()
+    return tuple(map(operator.index, sizes if isinstance(sizes, Sequence) else (sizes,)))
 
 
 def all_but_channels(ndim: int) -> Shape:

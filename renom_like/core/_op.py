@@ -323,6 +323,12 @@ def float_constant(value: Any) -> Node:
     return as_constant(Node(node)._data) if _dtypes.is_exact(node.dtype) else node
 
 
+def argument(array: Array) -> Node:
+    """A layer's argument as a Node. 8- and 16-bit integers become floats, as in a batch."""
+    is_narrow = array.dtype.kind in "iu" and array.dtype.itemsize <= 2
+    return float_constant(array) if is_narrow else constant(array)
+
+
 def as_constant(array: Array) -> Node:
     """A Node that takes over an array, and gets no gradient."""
     node = Node._of(array)

@@ -184,4 +184,18 @@ class Detached(ArrayOp):
 
     @staticmethod
     def _forward(x: Array, dtype: np.dtype) -> Array:
+        if dtype.kind in "iu" and x.dtype in _dtypes.FLOATS:
+            return _truncated(x, dtype)
         return copied(x) if x.dtype == dtype else x
+
+
+_within = Formula(lambda x, a, b: np.where(x == x, np.minimum(np.maximum(x, a), b), 0), "within")
+
+
+def _truncated(x: Array, dtype: np.dtype) -> Array:
+    """Floats as integers. As in Keras, those out of range stop at its ends, and NaN gives 0."""
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    result = _within(x, float(low), float(high), dtype=dtype)
+    if isinstance(x, np.ndarray):  # a GPU's conversion stops at `high` if that was rounded up
+        result[np.asarray(x, _dtypes.FLOAT64) >= high] = high
+    return result

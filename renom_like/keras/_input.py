@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from renom_like import _dtypes, config
 from renom_like._settings import whole_number
 from renom_like.core._node import Node
@@ -11,12 +13,16 @@ from renom_like.core._op import constant
 from renom_like.errors import ShapeError
 from renom_like.keras._checks import refuse
 from renom_like.keras._layer import Layer
-from renom_like.keras._symbolic import KerasTensor, SymbolicCall
+from renom_like.keras._symbolic import KerasTensor, SymbolicCall, mask_of
 from renom_like.layers._masked_steps import as_mask
+from renom_like.operation._numeric import cast
 
 
 class InputLayer(Layer):
     """The layer whose `output` is an `Input`."""
+
+    # Whether an `Embedding` reads it. Integers then stay integers, whatever its `dtype` is.
+    _holds_indices = False
 
     def __init__(
         self,
@@ -66,7 +72,22 @@ class InputLayer(Layer):
         sizes = zip(wanted[1:], x.shape[1:], strict=False)
         if x.ndim != len(wanted) or any(size not in (None, found) for size, found in sizes):
             raise ShapeError(f"The input {self.name} must have shape {wanted}, not {x.shape}.")
-        return as_mask(x) if self.dtype == "bool" else x  # `fit` gives bools as floats
+        typed = self._typed(x)
+        if typed is not x and mask_of(x) is not None:
+            vars(typed)["_keras_mask"] = mask_of(x)
+        return typed
+
+    def _typed(self, x: Node) -> Node:
+        wanted, precision = _dtypes.named(self._dtype), np.dtype(config.precision)
+        is_exact = _dtypes.is_exact(x.dtype)
+        if wanted == _dtypes.BOOL:
+            return as_mask(x)
+        if not _dtypes.is_exact(wanted):
+            stays = self._holds_indices if is_exact else wanted == precision
+            return x if stays else cast(x, wanted)
+        if wanted.itemsize <= 2:  # whole numbers as floats, so that `x - 128` does not wrap around
+            return cast(x if is_exact else cast(x, wanted), precision)
+        return x if is_exact and x.itemsize >= wanted.itemsize else cast(x, wanted)
 
 
 def Input(

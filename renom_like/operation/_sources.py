@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from renom_like import _layout, config
+from renom_like import _dtypes, _layout, config
 from renom_like._layout import Shape
 from renom_like.core import _arrays
 from renom_like.core._arrays import Array
 from renom_like.core._node import Node
-from renom_like.core._op import Gradients, Op, Saved
+from renom_like.core._op import Gradients, Op, Saved, constant
 from renom_like.core._views import Rearrangement
 from renom_like.cuda._device import Device
 from renom_like.cuda._kernel import blocks_for, load_kernel
@@ -63,7 +63,10 @@ class Ramp(Source):
 
 
 def filled(shape: Shape, value: float, dtype: np.dtype | None = None) -> Node:
-    return Ramp(value, 0, shape, np.dtype(config.precision) if dtype is None else dtype)
+    dtype = np.dtype(config.precision) if dtype is None else dtype
+    if _dtypes.is_long(value) and _dtypes.is_exact(dtype):  # a Ramp would round it
+        return Broadcast(constant(np.array(value, dtype)), shape)
+    return Ramp(value, 0, shape, dtype)
 
 
 class Broadcast(Rearrangement):

@@ -149,7 +149,8 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = N
         raise NotImplementedError(f"pad does not support mode={mode!r}.")
     if constant_values is not None and mode != "constant":
         raise ValueError(f'constant_values is for mode="constant", not {mode!r}.')
-    value = number("constant_values", constant_values or 0)
+    value = constant_values or 0
+    value = value if isinstance(value, int) else number("constant_values", value)
     for axis, pair in enumerate(np.broadcast_to(pad_width, (x.ndim, 2))):
         before, after = (whole_number("A pad_width", each, 0) for each in pair)
         x = padded(x, axis, before, after, mode, value) if before or after else x

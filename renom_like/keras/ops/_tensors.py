@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -24,13 +26,46 @@ from renom_like.operation._sources import Broadcast, Ramp, filled
 F = TypeVar("F", bound=Callable[..., Any])
 # Everything that `keras.ops` has, by name.
 OPS: dict[str, Any] = {}
+# The parameters that are settings of ops, and not their operands. Keras takes tensors for them too.
+_SETTINGS = {
+    *("shape", "newshape", "repeats", "indices_or_sections", "pad_width", "start_indices", "shift"),
+    *("start", "stop", "step", "num", "num_classes", "N", "M", "k", "decimals", "constant_values"),
+}
+
+
+def _read(value: Any) -> Any:
+    """The numbers in a tensor. One with a gradient stays as it is, for the op to refuse."""
+    if isinstance(value, list | tuple):
+        return [*map(_read, value)] if _trees.leaves(value, Node) else value
+    if not isinstance(value, Node):
+        return value
+    values = value.as_ndarray()  # in a trace, only then is it known whether it has a gradient
+    return value if value._is_live else values.tolist()
+
+
+def _reading_settings(function: F) -> F:
+    names = list(inspect.signature(function).parameters)
+    places = {at for at, name in enumerate(names) if name in _SETTINGS}
+    if not places:
+        return function
+
+    @functools.wraps(function)
+    def reading(*args: Any, **kwargs: Any) -> Any:
+        return function(
+            *(_read(each) if at in places else each for at, each in enumerate(args)),
+            **{name: _read(each) if name in _SETTINGS else each for name, each in kwargs.items()},
+        )
+
+    return reading  # type: ignore[return-value]
 
 
 def op(function: F, name: str | None = None) -> F:
     """Put a function in `keras.ops`, where it takes symbolic tensors too."""
     if name is not None:
         function.__name__ = function.__qualname__ = name
-    OPS[function.__name__] = made = symbolic(function, f"ops.{function.__name__}")
+    # Tensors with values are read before a call is recorded, and symbolic ones when it is run.
+    made = symbolic(_reading_settings(function), f"ops.{function.__name__}")
+    OPS[function.__name__] = made = _reading_settings(made)
     return made
 
 
@@ -45,7 +80,7 @@ def tensor(x: Any) -> Node:
     if isinstance(x, Node | np.ndarray | np.generic | GPUValue):
         return constant(x)
     if isinstance(x, int | float):
-        is_small = isinstance(x, int) and abs(x) < 2**31
+        is_small = isinstance(x, int) and _dtypes.holds(INT32, x)
         plain = next(each for each in (bool, int, float) if isinstance(x, each))
         kind = INT32 if is_small and plain is int else plain
         return filled((), x, _lookup.as_dtype(kind))
@@ -116,7 +151,7 @@ def dtype(x: Any) -> str:
 @op
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Node:
     if isinstance(fill_value, int | float | np.number):
-        return filled(_layout.as_shape(shape), float(fill_value), _lookup.as_dtype(dtype))
+        return filled(_layout.as_shape(shape), fill_value, _lookup.as_dtype(dtype))
     return Broadcast(cast(fill_value, dtype), _layout.as_shape(shape))
 
 
@@ -152,10 +187,16 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) ->
     start, stop, step = (number("A bound or a step of arange", each) for each in given)
     if not step:
         raise ValueError("The step of arange must not be 0.")
-    if dtype is None and all(isinstance(each, int | np.integer) for each in given):
-        dtype = INT32
-    count = max(math.ceil((stop - start) / step), 0)
-    return Ramp(start, step, (count,), _lookup.as_dtype(dtype))
+    if not all(isinstance(each, int | np.integer) for each in given):
+        count = max(math.ceil((stop - start) / step), 0)
+        return Ramp(start, step, (count,), _lookup.as_dtype(dtype))
+    whole = range(*given)
+    ends = [*whole[:1], *whole[-1:]]
+    if dtype is None:
+        dtype = INT32 if all(_dtypes.holds(INT32, each) for each in ends) else _dtypes.INT64
+    if any(map(_dtypes.is_long, ends)):
+        return cast(np.arange(*given), dtype)
+    return Ramp(start, step, (len(whole),), _lookup.as_dtype(dtype))
 
 
 @op
@@ -170,8 +211,15 @@ def linspace(
 ) -> Any:
     _lookup.only_defaults("linspace", axis=(axis, 0))
     start, num = number("start", start), whole_number("num", num, 0)
-    step = (number("stop", stop) - start) / max(num - bool(endpoint), 1)
-    values = Ramp(start, step, (num,), _lookup.as_dtype(dtype))
+    stop, dtype = number("stop", stop), _lookup.as_dtype(dtype)
+    step = (stop - start) / max(num - bool(endpoint), 1)
+    is_exact = _dtypes.is_exact(dtype)
+    real = _dtypes.FLOAT64 if is_exact else dtype
+    if endpoint and num > 1 and start + step * (num - 1) != stop:
+        values: Node = concat(Ramp(start, step, (num - 1,), real), filled((1,), stop, real), axis=0)
+    else:
+        values = Ramp(start, step, (num,), real)
+    values = cast(_numeric.Floor(values), dtype) if is_exact else values
     return (values, step) if retstep else values
 
 
