@@ -85,9 +85,9 @@ class _Weighty(_base.Layer):
     @property
     def weights(self) -> list[Any]:
         """Each layer's own, with those made with trainable=False last, and then its children's."""
-        return self._listed(lambda each: getattr(each, "_is_state", False))
+        return self._sorted_weights(lambda each: getattr(each, "_is_state", False))
 
-    def _listed(self, is_last: Callable[[Node], bool]) -> list[Node]:
+    def _sorted_weights(self, is_last: Callable[[Node], bool]) -> list[Node]:
         found: list[Node] = []
         for layer in self.iter_models():
             found += sorted(layer._own_parameters().values(), key=is_last)
@@ -96,7 +96,7 @@ class _Weighty(_base.Layer):
 
     def _from_frozen_last(self, arrays: Sequence[Any]) -> list[Any]:
         """Puts in order the weights of an older backup, which has each layer's frozen ones last."""
-        stored = self._listed(lambda each: not getattr(each, "_auto_update", False))
+        stored = self._sorted_weights(lambda each: not getattr(each, "_auto_update", False))
         by_id = dict(zip(map(id, stored), arrays, strict=True))
         return [by_id[id(each)] for each in self.weights]
 

@@ -51,6 +51,19 @@ def _near_zero(x: Value, divisors: Sequence[int], elsewhere: Any) -> Any:
     return np.where(abs(x) < 0.05, series * x, elsewhere)
 
 
+def _divided(graph: Graph, a: Value, b: Value) -> tuple[Any, Any]:
+    """NumPy's quotient and remainder. ONNX's go towards 0, and integers fail on a divisor of 0."""
+    a, b = graph.cast(a, graph.real), graph.cast(b, graph.real)
+    if graph.real.kind == "f":
+        rest = graph.add("Mod", a, b, fmod=1)
+        is_over = np.sign(rest) * np.sign(b) < 0
+        quotient = np.where(b == 0, a / b, np.rint((a - rest) / b) - is_over)
+        return quotient, np.where(is_over, rest + b, rest)
+    divisor = b + (b == 0)
+    rest = graph.add("Mod", a, divisor)
+    return (a - rest) / divisor * (b != 0), rest
+
+
 _COMPARISONS = {
     np.less: "Less",
     np.less_equal: "LessOrEqual",
@@ -83,6 +96,8 @@ _OPERATORS: dict[Any, str] = {
 }
 _COMPOSED: dict[Any, Callable[..., Value]] = {
     np.not_equal: lambda graph, a, b: graph.add("Not", np.equal(a, b)),
+    np.floor_divide: lambda graph, a, b: _divided(graph, a, b)[0],
+    np.remainder: lambda graph, a, b: _divided(graph, a, b)[1],
     np.expm1: lambda graph, x: _near_zero(x, (1, 2, 6, 24, 120), np.exp(x) - 1),
     np.log1p: lambda graph, x: _near_zero(x, (1, -2, 3, -4, 5), np.log(1 + x)),
     np.where: lambda graph, condition, a, b: graph.add(

@@ -11,12 +11,13 @@ from collections.abc import Callable
 from typing import Any
 
 from renom_like import _layout
-from renom_like._dtypes import FLOAT32, FLOAT64, INT64
+from renom_like._dtypes import FLOAT32, FLOAT64, INT64, is_exact
 from renom_like._indices import Index, picked_shape
 from renom_like._layout import Shape
 from renom_like.core._elementwise import Elementwise
 from renom_like.core._extremes import Amax, Amin
 from renom_like.core._indexing import GetItem
+from renom_like.core._integers import IntegerFormula, IntegerProduct
 from renom_like.core._operators import Detached
 from renom_like.core._product import dot, matmul
 from renom_like.core._trace import Step
@@ -51,6 +52,16 @@ def shape_of(step: Step, position: int = 0) -> Shape:
 
 def _formula(graph: Graph, step: Step, *operands: Value) -> Value:
     return step.op.value(*operands)
+
+
+@rule(IntegerFormula)
+def _integer_formula(graph: Graph, step: Step, *operands: Value, formula: Any, **types: Any) -> Any:
+    return formula.function(*operands)
+
+
+@rule(IntegerProduct)
+def _integer_product(graph: Graph, step: Step, a: Value, b: Value, dtype: Any) -> Value:
+    return graph.add("MatMul", a, b)
 
 
 @rule(Detached, _FloatCast)
@@ -121,10 +132,16 @@ def _in_front(rank: int, start: int, count: int) -> Shape:
     return *range(start, start + count), *range(start), *range(start + count, rank)
 
 
-@rule(_reductions.sum, _reductions.mean)
+@rule(_reductions.sum, _reductions.mean, _reductions.SumOfSquares)
 def _total(graph: Graph, step: Step, x: Value, axes: Shape, keepdims: bool, dtype: Any) -> Value:
-    kind = "ReduceSum" if step.op is _reductions.sum else "ReduceMean"
-    return graph.reduced(kind, graph.cast(x, graph.real), axes, keepdims)
+    if is_exact(dtype):
+        graph.real = INT64
+    elif dtype == FLOAT64 != step.operands[0].dtype:  # it was widened for its range
+        graph.real = FLOAT64
+    x = graph.cast(x, graph.real)
+    x = x * x if step.op is _reductions.SumOfSquares else x
+    kind = "ReduceMean" if step.op is _reductions.mean else "ReduceSum"
+    return graph.reduced(kind, x, axes, keepdims)
 
 
 @rule(Amax, Amin)
