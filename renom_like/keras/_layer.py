@@ -18,7 +18,7 @@ from renom_like._registry import frozen, is_ours, shapes_of
 from renom_like._settings import flag
 from renom_like.core import _mixed
 from renom_like.core._node import Node
-from renom_like.core._op import constant
+from renom_like.core._op import argument, constant
 from renom_like.core._protocol import _users_stack_level
 from renom_like.cuda.gpuvalue import GPUValue
 from renom_like.errors import ShapeError
@@ -223,7 +223,7 @@ class Layer(_Weighty):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """`call`, with all that Keras does around it."""
         signature = signature_of(type(self).call)
-        args, kwargs = _trees.mapped(constant, (args, kwargs), (np.ndarray, GPUValue))
+        args, kwargs = _trees.mapped(argument, (args, kwargs), (np.ndarray, GPUValue))
         if not self.built:
             self._build_for(args, kwargs)
         elif self._resized_by:

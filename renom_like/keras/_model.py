@@ -64,6 +64,8 @@ class Model(Layer, models.Model):
     )
 
     _EAGERLY = "run_eagerly=True"
+    # `on_predict_batch_end` is given the batch's outputs.
+    _LOGS_OUTPUTS = True
 
     loss: Any = None
     _graph: Graph | None = None

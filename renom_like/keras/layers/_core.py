@@ -9,18 +9,21 @@ from typing import Any
 
 import numpy as np
 
+from renom_like import _dtypes
 from renom_like._settings import flag, whole_number
 from renom_like.core._node import Node
 from renom_like.core._product import dot
 from renom_like.errors import ShapeError
 from renom_like.keras import _trees, activations
 from renom_like.keras._calling import context, signature_of
+from renom_like.keras._input import InputLayer
 from renom_like.keras._layer import Layer, on_request
 from renom_like.keras._library import KINDS, LibraryLayer
 from renom_like.keras._masks import set_mask
-from renom_like.keras._symbolic import mask_of, shapes_in, tensors_for
+from renom_like.keras._symbolic import mask_of, shapes_in, tensors_for, tensors_in
 from renom_like.layers._embedding import Lookup
 from renom_like.operation import amax, where
+from renom_like.operation._numeric import widened
 
 
 def reshaped(x: Node, *shape: int) -> Node:
@@ -103,6 +106,13 @@ class Embedding(Layer):
     def build(self, input_shape: Any = None) -> None:
         self.embeddings = self._weight("embeddings", (self.input_dim, self.output_dim))
 
+    def _connect(self, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> Any:
+        for tensor in tensors_in((args, kwargs)):
+            maker = tensor._call.target if hasattr(tensor, "_call") else None
+            if isinstance(maker, InputLayer):
+                maker._holds_indices = True
+        return super()._connect(args, kwargs, output)
+
     def call(self, inputs: Node) -> Node:
         return Lookup(inputs, self.embeddings)
 
@@ -144,7 +154,7 @@ class Rescaling(Layer):
         self.scale, self.offset = scale, offset
 
     def call(self, inputs: Node) -> Node:
-        scaled = inputs * self.scale
+        scaled = (inputs if inputs.dtype in _dtypes.FLOATS else widened(inputs)) * self.scale
         return scaled + self.offset if np.any(self.offset) else scaled
 
 
