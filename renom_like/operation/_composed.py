@@ -74,13 +74,22 @@ def norm(x: Node, order: float, axis: Any, keepdims: bool) -> Node:
         reduce = sum if order == 1 else amax if order > 0 else amin
         return _as_result(reduce(sizes, axis, keepdims), x)
     unit = _finite_or(1, (amax if order > 0 else amin)(sizes, axis, True))
-    result = sum((sizes / unit) ** order, axis, True) ** (1 / order) * unit
+    total = sum((sizes / unit) ** order, axis, True)
+    # The total is 1 or more unless x is all zeros, where the root has no slope.
+    result = where(total == 0, 0, Maximum(total, 0.5) ** (1 / order)) * unit
     return _as_result(_reduced(result, x, axis, keepdims), x)
 
 
 def normalized(x: Node, order: float, axis: Any, least: float) -> Node:
     """x over its norm along `axis`, which counts as `least` if it is smaller."""
     return _as_result(x / Maximum(norm(widened(x), order, axis, True), least), x)
+
+
+def over_norm(x: Node, axis: Any, margin: float = 0.0) -> Node:
+    """x / (its Euclidean norm + margin), in the float type of x."""
+    dtype = _dtypes.common_float([x.dtype], config.precision)
+    length = cast(Root(SumOfSquares(x, axis, True)), _dtypes.computed_in(dtype))
+    return cast(x / (length + margin if margin else length), dtype)
 
 
 def _finite_or(neutral: int, x: Node) -> Node:
