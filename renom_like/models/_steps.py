@@ -51,7 +51,7 @@ class Steps(Layer):
         "_prepared",
         "_inputs",
         "history",
-        "stop_training",
+        *("stop_training", "stop_evaluating", "stop_predicting"),
     )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
