@@ -12,7 +12,7 @@ import numpy as np
 from renom_like.cuda import _cublas, _cudnn, _curand, _driver
 from renom_like.cuda._memory import Pool, Staging
 from renom_like.cuda._probe import capability, probe
-from renom_like.errors import CudaError, CudaUnavailableError, LabelError
+from renom_like.errors import _BY_CODE, CudaError, CudaUnavailableError, LabelError
 
 T = TypeVar("T")
 
@@ -120,7 +120,9 @@ class Device:
 
 
 def _error_for(value: float, limit: int) -> Exception:
-    """`limit` is the number of classes for a label, or -1 - size for an index into an axis."""
+    """`limit` is a label's number of classes, -1 - size for an index, or a range's code."""
+    if limit in _BY_CODE:
+        return _BY_CODE[limit](value, ", met earlier on the GPU,")
     if limit >= 0:
         return LabelError._of(value, limit, ", met earlier on the GPU,")
     return IndexError(
