@@ -4,8 +4,11 @@ import re
 import shlex
 
 
-def advice(extra: str) -> str:
-    """A command that names the extra's own packages, so it needs no checkout and no build."""
+def advice(extra: str, *others: str) -> str:
+    """A command that names the extra's own packages, so it needs no checkout and no build.
+
+    `others` are requirements that pip must keep satisfied.
+    """
     from importlib import metadata
 
     try:
@@ -13,6 +16,7 @@ def advice(extra: str) -> str:
     except metadata.PackageNotFoundError:
         lines = []
     marker = re.compile(rf"extra == ['\"]{extra}['\"]")
-    if packages := [name.strip() for name, _, condition in lines if marker.search(condition)]:
-        return f"For the {extra} extra, run: pip install {shlex.join(packages)}"
-    return f'For the {extra} extra, in a checkout of renom_like, run: pip install ".[{extra}]"'
+    packages = [name.strip() for name, _, condition in lines if marker.search(condition)]
+    place = "" if packages else " in a checkout of renom_like,"
+    command = shlex.join(["pip", "install", *(packages or [f".[{extra}]"]), *others])
+    return f"For the {extra} extra,{place} run: {command}"

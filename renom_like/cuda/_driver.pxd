@@ -1,7 +1,7 @@
 ctypedef unsigned long long Address
 
 cdef extern from "_binding.h":
-    void bind "renom::bind" (object library)
+    int bind "renom::bind" (object library) except -1
 
 
 cdef class Context:

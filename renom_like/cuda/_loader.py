@@ -18,8 +18,34 @@ INSTALL_DRIVER = "Install NVIDIA's driver; in a container, start it with access 
 
 
 def install_advice(major: int | None = None) -> str:
-    """How to get the libraries. CUDA 12's run on the older drivers too."""
-    return _extras.advice(f"cuda{major or 12}")
+    """How to get the libraries: those of `major`, of an installed PyTorch, or else of the driver.
+
+    PyTorch's wheels bring cuDNN and NCCL, which those of the other CUDA would overwrite.
+    """
+    pytorch_major, pytorch = _pytorch()
+    major = major or min(pytorch_major or MAJORS[0], _driver_major())
+    # Named in the command, PyTorch keeps pip to the versions that it needs.
+    return _extras.advice(f"cuda{major}", *[pytorch] * (major == pytorch_major))
+
+
+def _pytorch() -> tuple[int | None, str]:
+    """The CUDA major whose cuDNN an installed PyTorch requires, and that PyTorch for pip."""
+    from importlib import metadata
+
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        torch = metadata.distribution("torch")
+        for major in MAJORS:
+            if any(each.startswith(f"nvidia-cudnn-cu{major}") for each in torch.requires or ()):
+                return major, f"torch=={torch.version}"
+    return None, ""
+
+
+def _driver_major() -> int:
+    """The newest of `MAJORS` that the driver runs. With no driver yet, a new one is expected."""
+    version = ctypes.c_int(1000 * MAJORS[0])
+    with contextlib.suppress(CudaUnavailableError):
+        DRIVER.load().cuDriverGetVersion(ctypes.byref(version))
+    return MAJORS[0] if version.value >= 1000 * MAJORS[0] else MAJORS[-1]
 
 
 def installed_files(wheel: str) -> list[Path]:
@@ -66,6 +92,9 @@ def _already_loaded(soname: str) -> str | None:
 
 class Library:
     """One shared library. The bindings call `address` and `fail` (see _binding.h)."""
+
+    # The address of the bindings' `Gate`, which the first of them makes.
+    gate: int | None = None
 
     def __init__(
         self,
@@ -152,7 +181,10 @@ class Library:
         return str(found.abs_path), found.found_via
 
     def _missing(self, cause: str) -> CudaUnavailableError:
-        cure = install_advice(*wheel_majors()[:1]) if self._wheels else INSTALL_DRIVER
+        cure = INSTALL_DRIVER
+        if self._wheels:
+            majors = wheel_majors()
+            cure = install_advice(majors[0] if len(majors) == 1 else None)
         return CudaUnavailableError(f"{cause} {cure}", self.title)
 
 

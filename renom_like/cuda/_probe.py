@@ -32,6 +32,14 @@ def capability(device_id: int) -> int:
     return 10 * major + minor
 
 
+def _start_again(newest: int) -> str:
+    """The cure for libraries of the wrong CUDA. CUDA 13 starts at compute capability 7.5."""
+    return (
+        "Uninstall nvidia-cudnn-cu12, nvidia-cudnn-cu13, nvidia-nccl-cu12 and nvidia-nccl-cu13, "
+        f"which overwrite each other. {_loader.install_advice(12 if newest < 75 else None)}"
+    )
+
+
 def mismatch(devices: int) -> str:
     """What keeps the libraries, the driver and the devices from working together, if anything."""
     majors = {
@@ -41,26 +49,21 @@ def mismatch(devices: int) -> str:
         "cuDNN": _cudnn.cuda_major(),
     }
     major = majors["cuDNN"]
-    start_again = (
-        "Uninstall nvidia-cudnn-cu12 and nvidia-cudnn-cu13, which overwrite each other. "
-        + _loader.install_advice()
-    )
+    newest = max(capability(device_id) for device_id in range(devices))
     if len(set(majors.values())) > 1:
         found = ", ".join(f"{name} is for CUDA {each}" for name, each in majors.items())
-        return f"The CUDA libraries do not fit together: {found}. {start_again}"
+        return f"The CUDA libraries do not fit together: {found}. {_start_again(newest)}"
     supported = _driver.version()
     if supported[0] < major:
         cure = f"Update NVIDIA's driver to {_loader.DRIVER_NEEDED[major]} or newer."
+        cure += f" Or go back to CUDA 12. {_start_again(newest)}" * (major > 12)
         return (
             f"The driver supports CUDA {supported[0]}.{supported[1]}, but the libraries are for "
-            f"CUDA {major}. {cure}" + (f" Or go back to CUDA 12. {start_again}" * (major > 12))
+            f"CUDA {major}. {cure}"
         )
-    newest = max(capability(device_id) for device_id in range(devices))
     if newest < min(_nvrtc.architectures()):
-        return (
-            f"CUDA {major} does not support a GPU of compute capability {newest / 10}."
-            + f" Go back to CUDA 12. {start_again}" * (major > 12)
-        )
+        cure = f" Go back to CUDA 12. {_start_again(newest)}" * (major > 12)
+        return f"CUDA {major} does not support a GPU of compute capability {newest / 10}.{cure}"
     if newest < 75 and _cudnn.version() >= (9, 11):
         return (
             f"cuDNN 9.11 and later do not support a GPU of compute capability {newest / 10}. "

@@ -57,3 +57,50 @@ _loader.NVRTC.load()
 print(_loader.NVRTC.origin)
 """
     assert printed(program, tmp_path) == f"{files[major]} (the system's loader)\n"
+
+
+SLOW_NCCL = """
+#include <stdlib.h>
+#include <unistd.h>
+static volatile int inside;
+int ncclGetUniqueId(void* id) { inside = 1; usleep(200000); return inside = 0; }
+__attribute__((destructor)) static void take_apart(void) { if (inside) abort(); }
+"""
+
+
+def test_exit_waits_for_a_daemon_thread_that_is_inside_a_library(tmp_path):
+    fake(tmp_path, "libnccl.so.2", SLOW_NCCL)
+    program = """
+import threading, time
+from renom_like.cuda import _nccl
+_nccl.unique_id()
+threading.Thread(target=lambda: [_nccl.unique_id() for _ in range(99)], daemon=True).start()
+time.sleep(0.02)
+print("ended")
+"""
+    assert run_python(program, RENOM_CUDA_LIBRARY_PATH=str(tmp_path)).stdout == "ended\n"
+
+
+@pytest.mark.parametrize(
+    ("driver", "pytorch", "extra", "is_named"),
+    [
+        (None, None, "cuda13", False),
+        (13000, None, "cuda13", False),
+        (12080, None, "cuda12", False),
+        (13000, 13, "cuda13", True),
+        (13000, 12, "cuda12", True),
+        (12080, 13, "cuda12", False),
+    ],
+)
+def test_the_advice_suits_the_driver_and_an_installed_pytorch(
+    tmp_path, driver, pytorch, extra, is_named
+):
+    source = f"int cuDriverGetVersion(int* version) {{ *version = {driver}; return 0; }}"
+    fake(tmp_path, "libcuda.so.1", source) if driver else (tmp_path / "libcuda.so.1").touch()
+    folder = tmp_path / "torch-2.13.0.dist-info"
+    folder.mkdir()
+    needs = f"nvidia-cudnn-cu{pytorch}==9.20.0.48" if pytorch else "sympy"
+    (folder / "METADATA").write_text(f"Name: torch\nVersion: 2.13.0\nRequires-Dist: {needs}\n")
+    program = PRELUDE + "sys.path.insert(0, sys.argv[1]); print(_loader.install_advice())"
+    advice = run_python(program, tmp_path, RENOM_CUDA_LIBRARY_PATH=str(tmp_path)).stdout
+    assert f"For the {extra} extra" in advice and ("torch==2.13.0" in advice) == is_named
