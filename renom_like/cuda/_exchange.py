@@ -66,9 +66,9 @@ class Exchangeable:
     def __cuda_array_interface__(self: Any) -> dict[str, Any]:
         """Version 3: the consumer waits for `stream`, and keeps this GPUValue alive.
 
-        PyTorch ignores `stream` and works on CUDA's default one, so that is made to wait too.
+        PyTorch ignores `stream` and may work on any of its own, so the host waits for ours first.
         """
-        self._device.stream.hold_back(_LEGACY_STREAM)
+        self._device.stream.synchronize()
         strides = tuple(stride * self.itemsize for stride in self._strides)
         return {
             "version": 3,

@@ -80,7 +80,10 @@ def from_cuda_array_interface(x: Any, *, copy: bool | None = None) -> Node:
 
 def _capsule_from(x: Any, copy: bool | None) -> Any:
     device = _device_at(*x.__dlpack_device__())
-    stream = {} if device is None else {"stream": device.stream.address}
+    stream = {}
+    if device is not None:
+        device.context.enter()  # PyTorch lends a tensor only while its GPU is the current one
+        stream["stream"] = device.stream.address
     try:
         return x.__dlpack__(**stream, max_version=(1, 0), copy=False if copy is False else None)
     except TypeError:  # a producer from before DLPack 1.0

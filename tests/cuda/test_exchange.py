@@ -291,9 +291,24 @@ def test_a_consumers_stream_waits_for_our_work(cuda, simulator, asked):
     let_go(managed)
 
 
-def test_the_default_stream_waits_for_a_consumer_that_ignores_the_interfaces_stream(cuda):
-    array = queued(1, 2, 3)
-    assert queue_read(cuda, array.__cuda_array_interface__["data"][0], 3, 0)() == [1, 2, 3]
+@pytest.mark.parametrize("is_aside", [False, True])
+def test_a_consumer_that_ignores_the_interfaces_stream_reads_finished_values(cuda, is_aside):
+    node, stream = rm.Node(queued(1, 2, 3)), cuda.new_stream() if is_aside else 0
+    assert queue_read(cuda, node.__cuda_array_interface__["data"][0], 3, stream)() == [1, 2, 3]
+
+
+def test_a_producer_is_asked_with_its_own_gpu_current(cuda, two_gpus):
+    with rm.use_device(1):
+        array = queued(1, 2, 3)
+    current = ctypes.c_int(-1)
+
+    def lend(**options):
+        ctypes.CDLL("libcuda.so.1").cuCtxGetDevice(ctypes.byref(current))
+        return array.__dlpack__(**options)
+
+    rm.GPUValue(np.ones(1)).new_array()
+    tensor = types.SimpleNamespace(__dlpack__=lend, __dlpack_device__=array.__dlpack_device__)
+    assert rm.from_dlpack(tensor).tolist() == [1, 2, 3] and current.value == 1
 
 
 @pytest.mark.parametrize("protocol", ["dlpack", "interface"])
