@@ -82,15 +82,36 @@ def test_the_demo_learns_the_digits(capsys):
     assert accuracy_of("examples/digits.py", capsys) > 95
 
 
-def test_the_fashion_example_learns_pictures_of_that_form(monkeypatch, capsys):
+@pytest.fixture
+def pictures(monkeypatch):
+    """Stands in for Fashion-MNIST, which would have to be downloaded."""
     y = np.arange(320, dtype=np.uint8) % 2
     x = np.random.randint(0, 50, (320, 28, 28), np.uint8)
     x[y == 0, :14] += 200
     x[y == 1, 14:] += 200
     data = (x[:256], y[:256]), (x[256:], y[256:])
     monkeypatch.setattr("renom_like.keras.datasets.fashion_mnist.load_data", lambda: data)
+
+
+def test_the_fashion_example_learns_pictures_of_that_form(pictures, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["fashion_mnist.py", "--epochs", "4"])
     assert accuracy_of("examples/fashion_mnist.py", capsys) > 95
+
+
+@pytest.mark.full
+def test_the_fashion_example_takes_the_tuned_path_and_follows_the_cpu(
+    pictures, simulator, monkeypatch, capsys
+):
+    options = ["--compare", "--epochs", "3", "--samples", "8", "--batch-size", "4"]
+    monkeypatch.setattr(sys, "argv", ["fashion_mnist.py", *options])
+    with simulator.counting() as added:
+        runpy.run_path(ROOT / "examples/fashion_mnist.py", run_name="__main__")
+    assert added["graph_launches"] == 5
+    assert {"cudnnBackendExecute", "cublasLtMatmul"} <= set(simulator.last_graph())
+    found = re.findall(r"loss ([\d.]+) on the GPU, ([\d.]+) on the CPU", capsys.readouterr().out)
+    on_gpu, on_cpu = np.array(found, float).T
+    assert len(found) == 3 and (on_gpu != on_cpu).any()  # bfloat16 shows in the fourth digit
+    np.testing.assert_allclose(on_gpu, on_cpu, rtol=0.02)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import warnings
 from collections.abc import Sequence
 from typing import Any, Self, TypeVar
 
@@ -9,8 +11,9 @@ import numpy as np
 
 from renom_like import _dtypes, _layout
 from renom_like._layout import Shape
-from renom_like.cuda import _driver
+from renom_like.cuda import _driver, _peers
 from renom_like.cuda._array import DeviceArray
+from renom_like.cuda._device import Device
 from renom_like.cuda._elementwise import ElementwiseKernel
 from renom_like.cuda._transposition import transpose_into
 from renom_like.errors import ShapeError
@@ -18,6 +21,7 @@ from renom_like.errors import ShapeError
 Array = TypeVar("Array", bound="CopyableArray")
 
 _COPY = ElementwiseKernel("copy", ["x"], ["y"], "y = x;")
+_TRIAL_WORDS = 1 << 16
 
 
 class CopyableArray(DeviceArray):
@@ -108,11 +112,10 @@ class CopyableArray(DeviceArray):
         order = other._order
         other = other._dense(order)
         local = self._empty(other.shape, other.dtype, order)
-        if other.size:
-            here.stream.wait(_driver.Event(there.stream))
-            here.stream.copy_from_peer(local._ptr, there.context, other._ptr, other.nbytes)
-            # The other device must not overwrite or reuse the source before the copy is done.
-            there.stream.wait(_driver.Event(here.stream))
+        if other.size and copies_arrive(there, here):
+            _copy_between(other, local)
+        elif other.size:
+            here.upload(local._ptr, other._download().transpose(order))
         return local
 
     def _require_shape(self, shape: Shape) -> None:
@@ -126,3 +129,37 @@ class CopyableArray(DeviceArray):
             self._part(axis, start, array.shape[axis])._assign(array)
             start += array.shape[axis]
         return self
+
+
+def _copy_between(source: DeviceArray, target: DeviceArray) -> None:
+    here, there = target._device, source._device
+    here.stream.wait(_driver.Event(there.stream))
+    here.stream.copy_from_peer(target._ptr, there.context, source._ptr, source.nbytes)
+    # The other device must not overwrite or reuse the source before the copy is done.
+    there.stream.wait(_driver.Event(here.stream))
+
+
+@functools.cache
+def copies_arrive(start: Device, end: Device) -> bool:
+    """Whether copies from one GPU reach another. Under some IOMMU settings they move nothing.
+
+    The first call for a pair turns peer access on, since that changes their path, and waits.
+    """
+    _peers.connect(start.context, end.context)
+    words = np.arange(1, _TRIAL_WORDS + 1, dtype=np.int32)
+    source, target = CopyableArray._upload(start, words), CopyableArray._upload(end, -words)
+    _copy_between(source, target)
+    if np.array_equal(target._download(), source._download()):
+        return True
+    _warn_of_lost_copies()
+    return False
+
+
+@functools.cache
+def _warn_of_lost_copies() -> None:
+    warnings.warn(
+        "Direct copies between some of this machine's GPUs do not arrive, so theirs go through "
+        "the host, which is slower. The usual cause is the IOMMU or PCI ACS in the BIOS settings.",
+        RuntimeWarning,
+        stacklevel=1,
+    )

@@ -14,6 +14,7 @@ cdef struct UniqueId:
 cdef extern from "_binding.h" nogil:
     const char* ncclGetErrorString "RETURNS(const char*, ncclGetErrorString)" (int) except *
     const char* ncclGetLastError "RETURNS(const char*, ncclGetLastError)" (void*) except *
+    int ncclGetVersion "CHECKED(ncclGetVersion)" (int*) except -1
     int ncclGetUniqueId "CHECKED(ncclGetUniqueId)" (UniqueId*) except -1
     int ncclCommInitRank "CHECKED(ncclCommInitRank)" (void**, int, UniqueId, int rank) except -1
     int ncclCommGetAsyncError "CHECKED(ncclCommGetAsyncError)" (void*, int*) except -1
@@ -33,6 +34,12 @@ def _describe(int status):
 
 
 NCCL.describe = _describe
+
+
+def version():
+    cdef int number = 0
+    ncclGetVersion(&number)
+    return number // 10000, number % 10000 // 100, number % 100
 
 
 def unique_id():

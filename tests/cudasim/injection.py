@@ -11,6 +11,7 @@ CONDITIONS = (
     "no-cublaslt-algorithm",
     "dead-peer",
     "no-peer-access",
+    "lost-peer-copies",
 )
 
 # A general failure in each library's own terms. The first prefix that fits decides.

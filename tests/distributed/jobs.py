@@ -6,6 +6,7 @@ import signal
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 from unittest import mock
 
@@ -19,7 +20,15 @@ from renom_like.cuda._device import get_device
 from renom_like.distributed import RankError, _buckets, _world, init, rank, size
 from renom_like.distributed._gpu_sums import GpuRank
 from tests.cudasim import control
-from tests.distributed.support import Net, assert_same, compiled, data, resumable, run_cases
+from tests.distributed.support import (
+    Net,
+    assert_same,
+    compiled,
+    data,
+    outcome,
+    resumable,
+    run_cases,
+)
 from tests.steps import counting_steps
 from tests.support import assert_close
 
@@ -67,6 +76,23 @@ def many_gpus(way):
     step, gradients = steady_step("all")
     traffic = (count, 0) if way == "nccl" else (0, 2 * (count - 1) * gradients)
     assert (step["collectives"], step["bytes_between_devices"]) == traffic, step
+    print("checked")
+
+
+def faulty_machine(*expected_warnings):
+    """Training gives one device's result, and each fault is told once."""
+    os.environ["OMP_NUM_THREADS"] = "1"
+    rm.set_renom_seed(0)
+    with rm.use_cuda(False):
+        expected = outcome(compiled(Net(4)))
+    init(timeout=60)
+    rm.set_renom_seed(0)
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always", RuntimeWarning)
+        assert_same(outcome(compiled(Net(4)), "all"), expected)
+    told = [str(each.message) for each in seen]
+    assert len(told) == (0 if rank() else len(expected_warnings)), told
+    assert all(part in text for text, part in zip(told, expected_warnings, strict=False)), told
     print("checked")
 
 

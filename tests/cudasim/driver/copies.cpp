@@ -111,10 +111,11 @@ void copy_on_devices(CUdeviceptr destination, CUdeviceptr source, size_t bytes, 
   require(destination + bytes <= source || source + bytes <= destination,
           "the source (0x%llx) and the destination (0x%llx) overlap", source, destination);
   Counter traffic = to_device == from_device ? Counter::none : Counter::bytes_between_devices;
+  bool is_lost = to_device != from_device && fault_injected("lost-peer-copies");
   submit(stream, transfer(traffic, bytes, [=] {
     void* to = resolve_bytes(destination, bytes, Access::write, to_device);
     const void* from = resolve_bytes(source, bytes, Access::read, from_device);
-    if (executing()) std::memcpy(to, from, bytes);
+    if (executing() && !is_lost) std::memcpy(to, from, bytes);
   }));
 }
 

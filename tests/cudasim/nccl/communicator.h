@@ -73,17 +73,20 @@ extern thread_local uint64_t ending_group;  // Unique while ncclGroupEnd issues 
 void run_or_defer(bool is_initialization, std::function<void()> start,
                   std::function<void()> finish = [] {});
 
+// As in NCCL's group.cc, a call that fails inside a group makes the group's end do nothing but fail.
+ncclResult_t noted_in_group(ncclResult_t status);
+
 // The body of an exported function.
 template <class Body>
 ncclResult_t nccl_call(const char* name, Body&& body) {
-  return entry(name, ncclInvalidUsage, [&] {
+  return noted_in_group(entry(name, ncclInvalidUsage, [&] {
     try {
       body();
     } catch (const DriverStatus&) {
       return ncclUnhandledCudaError;
     }
     return ncclSuccess;
-  });
+  }));
 }
 
 }  // namespace cudasim

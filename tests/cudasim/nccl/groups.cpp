@@ -13,9 +13,15 @@ struct Deferred {
 };
 
 thread_local int depth = 0;
+thread_local ncclResult_t group_error = ncclSuccess;
 thread_local std::vector<Deferred> deferred;
 
 }  // namespace
+
+ncclResult_t noted_in_group(ncclResult_t status) {
+  if (depth > 0 && status != ncclSuccess) group_error = status;
+  return status;
+}
 
 void run_or_defer(bool is_initialization, std::function<void()> start,
                   std::function<void()> finish) {
@@ -40,7 +46,12 @@ ncclResult_t ncclGroupStart() {
 ncclResult_t ncclGroupEnd() {
   bool was_open = depth > 0;
   std::vector<Deferred> calls;
-  if (was_open && --depth == 0) calls.swap(deferred);
+  ncclResult_t earlier = ncclSuccess;
+  if (was_open && --depth == 0) {
+    calls.swap(deferred);
+    std::swap(earlier, group_error);
+  }
+  if (earlier != ncclSuccess) calls.clear();
   ncclResult_t status = nccl_call(__func__, [&] {
     static uint64_t groups = 0;
     require(was_open, "no group was started on this thread");
@@ -49,5 +60,5 @@ ncclResult_t ncclGroupEnd() {
     for (const Deferred& call : calls) call.finish();
   });
   ending_group = 0;
-  return status;
+  return earlier != ncclSuccess ? earlier : status;
 }
