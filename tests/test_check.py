@@ -41,10 +41,11 @@ def folder_without(simulator, tmp_path):
 
 @pytest.mark.gpu
 def test_the_check_reports_the_machine_and_every_route_agrees():
-    report = run_python(CHECK).stdout
-    for words in ["compute capability", "libcuda.so.1", "libcudnn.so.9", "and 0 failed"]:
+    report = run_python(CHECK, NCCL_SOCKET_IFNAME="lo").stdout
+    assert "and 0 failed" in report
+    for words in ["compute capability", "libcuda.so.1", "libcudnn.so.9", "libnccl.so.2"]:
         assert words in report
-    for engine in ["cuDNN", "cuBLAS", "cuBLASLt", "cuRAND", "kernel"]:
+    for engine in ["cuDNN", "cuBLAS", "cuBLASLt", "cuRAND", "NCCL", "kernel"]:
         assert f"\n  {engine}: " in report
 
 
@@ -69,6 +70,15 @@ def test_the_check_fails_on_wrong_numbers_and_on_errors(simulator, monkeypatch, 
     _check.rm.config.allow_tf32 = True
     assert not _check.check()
     assert "above 5e-05" in capsys.readouterr().out
+
+
+def test_the_check_fails_if_nccl_cannot_start_but_not_if_it_is_missing(folder_without):
+    program = "from renom_like import _check; _check.comparisons = lambda brief: (); "
+    program += "print(_check.check())"
+    report = simulated("--devices 2 --inject ncclCommInitRank=2", "-c", program).stdout
+    assert "FAILED  CudaError: NCCL: nccl" in report and report.endswith("False\n")
+    report = run_python(program, RENOM_CUDA_LIBRARY_PATH=folder_without("libnccl")).stdout
+    assert "NCCL          MISSING" in report and report.endswith("True\n")
 
 
 def test_without_a_driver_work_stays_on_the_cpu_and_asking_for_cuda_says_why(folder_without):

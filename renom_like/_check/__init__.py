@@ -6,6 +6,7 @@ from collections.abc import Callable
 import renom_like as rm
 from renom_like._check._comparisons import comparisons
 from renom_like._check._environment import describe_environment
+from renom_like._check._sums import sums
 from renom_like.cuda._probe import probe
 
 
@@ -17,10 +18,11 @@ def check() -> bool:
         print(f"\nCUDA is not usable, so work stays on the CPU. {problem}")
         return False
     started, passed, failed = time.perf_counter(), 0, 0
-    for device_id in range(rm.cuGetDeviceCount()):
-        print(f"\nGPU {device_id} against the CPU (largest difference over largest value)")
-        # The first device shows that the routes work; the others, that they can be reached.
-        for name, compare, tolerance in comparisons(brief=device_id > 0):
+    # The first device shows that the routes work; the others, that they can be reached.
+    parts = [(f"GPU {at}", at, comparisons(brief=at > 0)) for at in range(rm.cuGetDeviceCount())]
+    for title, device_id, part in [*parts, ("Sums over all GPUs", 0, sums())]:
+        print(f"\n{title} against the CPU (largest difference over largest value)")
+        for name, compare, tolerance in part:
             # The name comes first, so that a crash shows what it was in.
             print(f"  {name:<58}", end="", flush=True)
             agrees, verdict = _judge(device_id, compare, tolerance)

@@ -16,6 +16,7 @@ from renom_like.cuda import _cudnn
 from renom_like.cuda._convolution import FIRST_WITH_SOUND_3D
 from renom_like.cuda._generator import draw_words
 from renom_like.cuda._switches import current_device
+from renom_like.cuda._trials import difference
 from renom_like.layers._convolution import Convolution
 from renom_like.layers._fused_convolution import FusedConvolution
 
@@ -131,8 +132,7 @@ def _results(route: _Route, dtype: np.dtype, rounded_to: np.dtype) -> list[np.nd
         inputs = [rm.Variable(draw(shape)) for shape in route.shapes]
         y = route.function(*inputs)
         grads = y.grad(draw(y.shape))
-        results = [y, *(grads.get(each, 0) for each in inputs)]
-        return [np.asarray(each).astype(np.float64) for each in results]
+        return [rm.to_value(each) for each in (y, *(grads.get(each, 0) for each in inputs))]
 
 
 def _difference(route: _Route, use_cudnn: str, dtype: np.dtype) -> float:
@@ -140,9 +140,7 @@ def _difference(route: _Route, use_cudnn: str, dtype: np.dtype) -> float:
         actual = _results(route, dtype, dtype)
     with rm.use_cuda(False):
         expected = _results(route, _dtypes.FLOAT64, dtype)
-    pairs = zip(actual, expected, strict=True)
-    # np.max passes a NaN on, and no tolerance admits one.
-    return float(np.max([np.abs(a - e).max() / (np.abs(e).max() or 1) for a, e in pairs]))
+    return difference(actual, expected)
 
 
 def _unequal_words() -> float:
@@ -179,7 +177,7 @@ def _joint_update_difference() -> float:
             weights = [rm.Variable(np.full(5, 1 + at / 64), dtype=np.float32) for at in range(64)]
             rm.sum(rm.concat(*weights, axis=0) ** 2).grad().update(rm.Sgd(0.1))
             results.append(np.array([np.asarray(each) for each in weights]))
-    return float(np.abs(results[0] - results[1]).max() / np.abs(results[1]).max())
+    return difference(results[:1], results[1:])
 
 
 def _changed_by_copies() -> float:

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 import renom_like as rm
-from renom_like.cuda import _driver, _loader
+from renom_like.cuda import _driver, _loader, _nccl
 from renom_like.cuda._compiler import cache_folder
 from renom_like.cuda._memory import describe_bytes
 from renom_like.cuda._probe import VERSIONS
 from renom_like.errors import CudaError
 
-_VARIABLES = ("RENOM_", "CUDA_VISIBLE_DEVICES", "NVIDIA_TF32_OVERRIDE", "LD_LIBRARY_PATH")
+_VARIABLES = ("RENOM_", "NCCL_", "CUDA_VISIBLE_DEVICES", "NVIDIA_TF32_OVERRIDE", "LD_LIBRARY_PATH")
 
 
 def describe_environment() -> Iterator[tuple[str, str]]:
@@ -29,6 +29,7 @@ def describe_environment() -> Iterator[tuple[str, str]]:
         yield f"GPU {device_id}", _device(device_id)
     for library, version in VERSIONS.items():
         yield library.title, _library(library, version)
+    yield "NCCL", _library(_loader.NCCL, _nccl.version)
 
 
 def _library(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import renom_like as rm
+from renom_like.cuda._trials import difference
 from renom_like.errors import CaptureWarning
 
 _SAMPLES, _BATCH_SIZE = 16, 4
@@ -44,4 +45,4 @@ def captured_difference(name: str) -> float:
         actual = _trained(name, capture=True)
     with rm.use_cuda(False), rm.config.using(precision=np.float32):
         expected = _trained(name, capture=False)
-    return float(np.abs(actual - expected).max() / np.abs(expected).max())
+    return difference([actual], [expected])

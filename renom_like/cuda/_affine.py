@@ -22,7 +22,7 @@ _DECLINED = (
 )
 # The heuristics tell no alignments apart above this.
 _BEST_ALIGNMENT = 256
-# Below this they are reported to choose kernels that fault on the bias, which ruins the context.
+# Below this they can choose kernels that fault on the bias (pytorch/pytorch#194497).
 _BIAS_ALIGNMENT = 16
 # Summing in the product saves a launch, but its kernels are reported to be slower for large ones.
 _MOST_TERMS_WITH_SUM = 2**28
@@ -85,7 +85,7 @@ def _multiply(a: GPUValue, b: GPUValue, vector: GPUValue, epilogue: int) -> GPUV
             except KeyError:
                 if epilogue == c.CUBLASLT_EPILOGUE_RELU_BIAS and not _replay.can_wait():
                     return None
-                product = _remember(key, _chosen(device, problem, addresses, out))
+                product = _remember(key, _chosen(device, problem, addresses, b, out))
             if product is None:
                 return None
             _run(device, product, *addresses)
@@ -104,10 +104,11 @@ def _run(device: Device, product: _cublaslt.Product, *addresses: int) -> None:
     a, b, out, vector = addresses
     scratch = workspace.address if workspace else 0
     device.pool.retrying(lambda: product.run(a, b, out, vector, scratch))
+    device.context.hold(product)
 
 
 def _chosen(
-    device: Device, problem: Any, addresses: tuple[int, ...], out: GPUValue
+    device: Device, problem: Any, addresses: tuple[int, ...], w: GPUValue, out: GPUValue
 ) -> _cublaslt.Product | None:
     product = _cublaslt.Product(_handle(device), *problem)
     # The other ways to join the parts of a long sum keep them in the result's type.
@@ -117,13 +118,14 @@ def _chosen(
     )
     # The sizes that NVIDIA recommends, from Hopper on and before it.
     most_workspace = (32 if device.capability >= 90 else 4) << 20
+    # cublasLt.h says that the heuristics list only algorithms that work with these.
     alignments = [_alignment(address) for address in addresses[:3]]
     if not product.choose(alignments, addresses[3], most_workspace, reductions):
         return None
     if problem[-1] != c.CUBLASLT_EPILOGUE_RELU_BIAS:
         return product
     is_sound = _epilogues.keeps_nan(
-        lambda nan: _run(device, product, *addresses[:3], nan._ptr), out
+        lambda w, bias: _run(device, product, w._ptr, *addresses[1:3], bias._ptr), w, out
     )
     return product if is_sound else None
 

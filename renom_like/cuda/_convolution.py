@@ -110,7 +110,8 @@ def _if_it_keeps_nan(
     device: Device, plan: graph.Plan, arrays: tuple[GPUValue, ...]
 ) -> graph.Plan | None:
     """The trial overwrites y, so a plan that passes is run again. The biases are the last array."""
-    if not _epilogues.keeps_nan(lambda bias: plan.run(device, (*arrays[:-1], bias)), arrays[2]):
+    x, w, y, *addend, _ = arrays
+    if not _epilogues.keeps_nan(lambda w, b: plan.run(device, (x, w, y, *addend, b)), w, y):
         return None
     plan.run(device, arrays)
     return plan

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from renom_like import _dtypes, _layout
 from renom_like._settings import checked
 from renom_like.cuda import _cudnn_ops
@@ -11,9 +13,25 @@ from renom_like.cuda._constants import (
     CUDNN_BATCHNORM_SPATIAL,
 )
 from renom_like.cuda._cudnn_call import call
+from renom_like.cuda._formula import Formula
 from renom_like.cuda._handler import device_of
+from renom_like.cuda._reduction import reduce_sum
 from renom_like.cuda.gpuvalue import GPUValue
 from renom_like.errors import ShapeError
+
+# PyTorch trains on no larger batch through cuDNN (Normalization.cpp). Our kernels take those.
+_LARGEST_BATCH = 880_801
+
+_squared = Formula(lambda x, mean: (x - mean) * (x - mean), "squared_distance")
+_inverse_root = Formula(lambda variance, eps: 1 / np.sqrt(variance + eps), "inverse_root")
+_scaled = Formula(lambda x, mean, inverse, w, b: (x - mean) * inverse * w + b, "batch_norm")
+_moved = Formula(lambda old, batch, keep, take: keep * old + take * batch, "running_statistic")
+_gradient = Formula(
+    lambda x, dy, mean, inverse, w, dw, db, count: (
+        w * inverse * (dy - (db + (x - mean) * inverse * dw) / count)
+    ),
+    "batch_norm_gradient",
+)
 
 
 def cuBatchNormalizationForward(
@@ -46,9 +64,16 @@ def cuBatchNormalizationForward(
     if inference:
         reads = [x, w, b, running_mean, running_var]
         _call(_cudnn_ops.batch_norm_inference, kind, eps, reads=reads, writes=[y])
-    else:
-        writes = [y, running_mean, running_var, saved_mean, saved_inv_std]
+        return
+    writes = [y, running_mean, running_var, saved_mean, saved_inv_std]
+    if len(x) <= _LARGEST_BATCH:
         _call(_cudnn_ops.batch_norm_training, kind, factor, eps, reads=[x, w, b], writes=writes)
+        return
+    (mean, variance), count = _moments(x, w), x.size // max(w.size, 1)
+    inverse = _inverse_root(variance, eps)
+    moved_mean = _moved(running_mean, mean, 1 - factor, factor)
+    moved_variance = _moved(running_var, variance, 1 - factor, factor * count / (count - 1))
+    _store(writes, [_scaled(x, mean, inverse, w, b), moved_mean, moved_variance, mean, inverse])
 
 
 def cuBatchNormalizationBackward(
@@ -73,7 +98,37 @@ def cuBatchNormalizationBackward(
     small = {"w": w, "dw": dw, "db": db} | _saved(saved_mean, saved_inv_std)
     kind = _checked_mode(handle, mode, {"x": x, "dy": dy, "dx": dx}, small, training=True)
     reads, writes = [x, w, dy, saved_mean, saved_inv_std], [dx, dw, db]
-    _call(_cudnn_ops.batch_norm_backward, kind, checked("eps", eps), reads=reads, writes=writes)
+    eps = checked("eps", eps)
+    if len(x) <= _LARGEST_BATCH:
+        _call(_cudnn_ops.batch_norm_backward, kind, eps, reads=reads, writes=writes)
+        return
+    mean, inverse = saved_mean, saved_inv_std
+    if mean is None:
+        mean, variance = _moments(x, w)
+        inverse = _inverse_root(variance, eps)
+    sums = _sum(_scaled(x, mean, inverse, dy, 0.0), w), _sum(dy, w)
+    count = float(x.size // max(w.size, 1))
+    _store(writes, [_gradient(x, dy, mean, inverse, w, *sums, count), *sums])
+
+
+def _sum(terms: GPUValue, w: GPUValue, divisor: int = 1) -> GPUValue:
+    """A sum for each element of w."""
+    axes = tuple(axis for axis, size in enumerate(w.shape) if size == 1)
+    return reduce_sum(terms, axes, True, w.dtype, divisor)
+
+
+def _moments(x: GPUValue, w: GPUValue) -> tuple[GPUValue, GPUValue]:
+    count = x.size // max(w.size, 1)
+    mean = _sum(x, w, count)
+    return mean, _sum(_squared(x, mean), w, count)
+
+
+def _store(targets: Sequence[GPUValue | None], results: Sequence[GPUValue | None]) -> None:
+    pairs = [(t, r) for t, r in zip(targets, results, strict=True) if t is not None and t is not r]
+    for target, _ in pairs:
+        target._require_writable()
+    for target, result in pairs:
+        target._assign(result)
 
 
 def _saved(mean: Any, inverse_deviation: Any) -> dict[str, Any]:
@@ -126,6 +181,4 @@ def _call(
 
     outputs = [laid(array) for array in writes]
     call(function, kind, *settings, reads=[laid(array) for array in reads], writes=outputs)
-    for array, output in zip(writes, outputs, strict=True):
-        if array is not None and output is not array:
-            array._assign(output)
+    _store(writes, outputs)

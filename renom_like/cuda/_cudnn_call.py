@@ -30,6 +30,8 @@ _BY_SAMPLE = (
     *(ops.pooling_forward, ops.pooling_backward, ops.softmax_forward, ops.softmax_backward),
     *(ops.lrn_forward, ops.lrn_backward, ops.batch_norm_inference),
 )
+# cuDNN's manual does not promise that these take channels-last arrays.
+_IN_C_ORDER = ops.softmax_forward, ops.softmax_backward, ops.lrn_forward, ops.lrn_backward
 _BATCH_NORMS = ops.batch_norm_training, ops.batch_norm_inference, ops.batch_norm_backward
 
 
@@ -52,8 +54,8 @@ def call(
     """Queue `function(handle, *settings, *reads, *writes)`, unless an array is empty.
 
     The caller has checked shapes and types, and the first array has the batch. The arrays lie
-    channels-last if one of them does, or else in C order: the others are copied in, and copied back
-    if written. So is an array that is read where another is written.
+    channels-last if one of them does and the call takes that, or else in C order: the others are
+    copied in, and copied back if written. So is an array that is read where another is written.
     """
     arrays = [array for array in (*reads, *writes) if array is not None]
     device = common_device(arrays)
@@ -62,7 +64,7 @@ def call(
             array._require_writable()
     if not all(array.size for array in arrays):
         return
-    channels_last = any(
+    channels_last = function not in _IN_C_ORDER and any(
         array._is_dense(_order(array.ndim, True)) and not array._is_dense() for array in arrays
     )
     layouts = {array.shape: tensor_layout(array.shape, channels_last) for array in arrays}
@@ -86,6 +88,7 @@ def call(
     with device.lock:
         for start in range(0, batch, piece):
             arguments = device.cudnn, *settings, *(tensor(a, start) for a in (*inputs, *outputs))
+            device.context.hold(arguments)
             if function is ops.batch_norm_training:  # it could move the running statistics twice
                 function(*arguments)
             else:

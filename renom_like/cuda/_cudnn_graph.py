@@ -11,7 +11,7 @@ from renom_like.cuda import _constants as c
 from renom_like.cuda._array import DeviceArray
 from renom_like.cuda._cudnn import Descriptor, Handle
 from renom_like.cuda._device import Device
-from renom_like.cuda._routes import is_unsupported
+from renom_like.cuda._routes import concerns_one_engine, is_unsupported
 from renom_like.errors import CudaError, OutOfMemoryError
 
 DATA_TYPES = _dtypes.ByType(
@@ -85,7 +85,10 @@ def refused_notes(dtype: np.dtype) -> frozenset[int]:
         c.CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION,
     }
     if dtype == _dtypes.FLOAT32 and not config.allow_tf32:
-        notes.add(c.CUDNN_NUMERICAL_NOTE_TENSOR_CORE)  # for float32, that means TF32
+        # Only engines with this note use TF32: PyTorch filters by it too, in Conv_v8.cpp.
+        notes.add(c.CUDNN_NUMERICAL_NOTE_TENSOR_CORE)
+        # These can be off by over 1e-5 (Theano/Theano#5932 allows one 1e-4).
+        notes.add(c.CUDNN_NUMERICAL_NOTE_WINOGRAD)
     if config.deterministic:
         notes.add(c.CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC)
     return frozenset(notes)
@@ -113,6 +116,7 @@ class Plan(NamedTuple):
     def run(self, device: Device, arrays: Sequence[DeviceArray]) -> None:
         """The caller holds the device's lock."""
         workspace = device.pool.workspace(self.workspace_size)
+        # A pack may be destroyed once its call has returned, as in cudnn-frontend's plans.h.
         pack = Descriptor(
             c.CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR,
             {
@@ -165,14 +169,8 @@ def plans(
         raise failures.pop(0)
 
 
-def concerns_one_engine(error: CudaError) -> bool:
-    """Whether another engine is worth trying. Statuses under 2000 are about cuDNN as a whole."""
-    is_of_cudnn = error.library == "cuDNN" and (error.code or 0) >= 2000
-    return is_of_cudnn and not isinstance(error, OutOfMemoryError)
-
-
 def another_may_work(error: CudaError) -> bool:
-    """The same for a plan that has failed to run, perhaps for want of its workspace."""
+    """`concerns_one_engine` for a plan that failed to run, perhaps for want of its workspace."""
     return isinstance(error, OutOfMemoryError) or concerns_one_engine(error)
 
 

@@ -185,7 +185,10 @@ cdef class Context:
         self.capturer, self.held = 0, None
 
     def hold(self, used):
-        """In a capture, have the graph keep something that it uses alive."""
+        """In a capture, have the graph keep something that it uses alive.
+
+        That includes a call's descriptors, since no library says that a graph can do without them.
+        """
         if self.held is not None:
             self.held.append(used)
 

@@ -29,6 +29,7 @@ _rectified = Formula(
     lambda y, bias, addend: np.where(y + bias + addend <= 0, 0, y + bias + addend), "relu_epilogue"
 )
 _masked = Formula(lambda y, dy: np.where(y > 0, dy, 0), "relu_mask")
+_is_number = Formula(lambda y: np.where(y == y, 1, 0), "is_number")
 
 
 def finished(y: GPUValue, bias: GPUValue | None, addend: GPUValue | None, relu: bool) -> GPUValue:
@@ -40,14 +41,26 @@ def finished(y: GPUValue, bias: GPUValue | None, addend: GPUValue | None, relu: 
     return formula(y, along, 0.0 if addend is None else addend, out=(y,))
 
 
-def keeps_nan(run: Callable[[GPUValue], object], y: GPUValue) -> bool:
+def keeps_nan(run: Callable[[GPUValue, GPUValue], object], w: GPUValue, y: GPUValue) -> bool:
     """Whether a library's ReLU passes NaN on, which neither cuBLASLt nor cuDNN promises.
 
-    One that gives 0 would hide bad data and ruined weights from the loss. `run` fills y, given the
-    biases. This waits for the device.
+    One that gives 0 would hide bad data and ruined weights from the loss. `run` fills y, given
+    weights that lie as w does, and the biases. NaN of either sign comes from the biases and then
+    from the product, and must reach every element. This waits for the device.
     """
-    run(y._put(np.full(y.shape[1], np.nan, y.dtype)))
-    return bool(np.isnan(y._view((1,), (1,))._download()[0]))
+
+    def filled(size: int, value: float) -> GPUValue:
+        return y._put(np.resize(np.array([value, -value], y.dtype), size))
+
+    def gives_only_nan(weights: GPUValue, bias: float) -> bool:
+        run(weights, filled(y.shape[1], bias))
+        if not np.isnan(y._view((1,), (1,))._download()[0]):
+            return False  # the usual case, for which no kernel need be compiled
+        numbers = reduce_sum(_is_number(y, out=(y,)), y._axes, False, _dtypes.FLOAT32)
+        return not numbers._download()
+
+    span = (w._addresses[1] - w._ptr) // w.itemsize
+    return gives_only_nan(w, np.nan) and gives_only_nan(filled(span, np.nan), 0.0)
 
 
 def folded(

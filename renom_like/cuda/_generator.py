@@ -35,6 +35,7 @@ def draw_words(device: Device, shape: Shape) -> GPUValue:
         if counters := capturing.counters:
             counters.draw_words(words, offset)
             return words
+        # cuRAND's manual says that its words are the same on a device as on the host.
         with device.lock:
             # The generator allocates its state at the first draw.
             device.pool.retrying(

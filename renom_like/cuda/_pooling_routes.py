@@ -8,17 +8,22 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from renom_like import _dtypes
 from renom_like._window import Window
 from renom_like.cuda import _constants as c
-from renom_like.cuda import _cudnn_ops, _pooling
+from renom_like.cuda import _cudnn_ops, _pooling, _trials
 from renom_like.cuda._cudnn_call import call
 from renom_like.cuda._routes import by_route, declined
 from renom_like.cuda._windows import empty_images
 from renom_like.cuda.gpuvalue import GPUValue
 
-# cuDNN is reported to give wrong maxima for a large window once the result has more than 2**23
-# elements. How large is not known, so only the usual sizes go to it there.
+# cuDNN gives wrong maxima for a large window once the result has more than 2**23 elements
+# (FluxML/NNlib.jl#508). How large is not known, so only the usual sizes go to it there.
 _LARGE_RESULT, _LARGE_WINDOW = 2**23, 64
+# Any problem but a 2-D window of up to so many cells, with no large result, has a trial first.
+_COMMON_WINDOW = 9
+# The two routes add the cells of a mean up in different orders.
+_TOLERANCE = 1e-4
 
 
 def pool(
@@ -26,19 +31,11 @@ def pool(
 ) -> tuple[GPUValue, GPUValue | None]:
     """Each window's maximum or mean, and the positions of the maxima if the route gives them."""
 
-    def cudnn() -> tuple[GPUValue, None]:
-        y = empty_images(x, _pooling.pooled_shape(x.shape, window))
-        if maximum and y.size > _LARGE_RESULT and math.prod(window.size) > _LARGE_WINDOW:
-            raise declined(f"is not trusted with the filter {window.size} for a result {y.shape}")
-        _call(_cudnn_ops.pooling_forward, window, maximum, _padded(x, window, maximum), y)
-        if maximum:
-            _pooling.launch("lower_maxima", x.shape, window, x, y)
-        return y, None
+    def cudnn() -> tuple[GPUValue, GPUValue | None]:
+        _require_trust(x, window, maximum)
+        return _by_cudnn(x, window, maximum), None
 
-    def own() -> tuple[GPUValue, GPUValue | None]:
-        return _pooling.max_pool(x, window) if maximum else (_pooling.average_pool(x, window), None)
-
-    return by_route(cudnn, own, prefer_cudnn)
+    return by_route(cudnn, lambda: _by_kernel(x, window, maximum), prefer_cudnn)
 
 
 def pool_backward(
@@ -53,18 +50,70 @@ def pool_backward(
     """The gradient of x, given what `pool` gave."""
 
     def cudnn() -> GPUValue:
-        padded = _padded(x, window, maximum)
-        dx = empty_images(x, padded.shape)
-        _call(_cudnn_ops.pooling_backward, window, maximum, padded, y, dy, dx)
-        return _interior(dx, x, window)
+        _require_trust(x, window, maximum)
+        return _backward_by_cudnn(x, y, dy, window, maximum)
 
     def own() -> GPUValue:
-        if not maximum:
-            return _pooling.average_pool_backward(dy, x.shape, window)
-        winners = _pooling.max_pool(x, window)[1] if positions is None else positions
-        return _pooling.max_pool_backward(dy, winners, x.shape, window)
+        return _backward_by_kernel(x, positions, dy, window, maximum)
 
     return by_route(cudnn, own, prefer_cudnn) if positions is None else own()
+
+
+def _require_trust(x: GPUValue, window: Window, maximum: bool) -> None:
+    """Decline a problem that cuDNN is reported to get wrong, or gets wrong in a trial."""
+    shape, cells = _pooling.pooled_shape(x.shape, window), math.prod(window.size)
+    if max(cells, *window.stride, x.size) >= 2**31:
+        raise declined(
+            f"pools with sizes below 2**31, but got the filter {window.size} and the stride "
+            f"{window.stride} for x {x.shape}"
+        )
+    is_large = math.prod(shape) > _LARGE_RESULT
+    if maximum and is_large and cells > _LARGE_WINDOW:
+        raise declined(f"is not trusted with the filter {window.size} for a result {shape}")
+
+    def results(by_cudnn: bool) -> tuple[GPUValue, GPUValue]:
+        # 16 bits would bring ties, at which the two routes may rightly differ.
+        real = _dtypes.computed_in(x.dtype)
+        images, dy = (_trials.sample(x, each, real) for each in (x.shape, shape))
+        if by_cudnn:
+            y = _by_cudnn(images, window, maximum)
+            return y, _backward_by_cudnn(images, y, dy, window, maximum)
+        y, positions = _by_kernel(images, window, maximum)
+        return y, _backward_by_kernel(images, positions, dy, window, maximum)
+
+    if x.size and math.prod(shape) and (is_large or cells > _COMMON_WINDOW or x.ndim > 4):
+        key = x._device, x.dtype, x.shape, window, maximum
+        _trials.require_agreement(f"pooling {x.shape} by {window.size}", key, results, _TOLERANCE)
+
+
+def _by_kernel(x: GPUValue, window: Window, maximum: bool) -> tuple[GPUValue, GPUValue | None]:
+    return _pooling.max_pool(x, window) if maximum else (_pooling.average_pool(x, window), None)
+
+
+def _backward_by_kernel(
+    x: GPUValue, positions: GPUValue | None, dy: GPUValue, window: Window, maximum: bool
+) -> GPUValue:
+    if not maximum:
+        return _pooling.average_pool_backward(dy, x.shape, window)
+    winners = _pooling.max_pool(x, window)[1] if positions is None else positions
+    return _pooling.max_pool_backward(dy, winners, x.shape, window)
+
+
+def _by_cudnn(x: GPUValue, window: Window, maximum: bool) -> GPUValue:
+    y = empty_images(x, _pooling.pooled_shape(x.shape, window))
+    _call(_cudnn_ops.pooling_forward, window, maximum, _padded(x, window, maximum), y)
+    if maximum:
+        _pooling.launch("lower_maxima", x.shape, window, x, y)
+    return y
+
+
+def _backward_by_cudnn(
+    x: GPUValue, y: GPUValue, dy: GPUValue, window: Window, maximum: bool
+) -> GPUValue:
+    padded = _padded(x, window, maximum)
+    dx = empty_images(x, padded.shape)
+    _call(_cudnn_ops.pooling_backward, window, maximum, padded, y, dy, dx)
+    return _interior(dx, x, window)
 
 
 def _shared_padding(window: Window) -> list[int]:
@@ -91,11 +140,6 @@ def _interior(padded: GPUValue, x: GPUValue, window: Window) -> GPUValue:
 
 def _call(function: Callable[..., Any], window: Window, maximum: bool, *arrays: GPUValue) -> None:
     """Call cuDNN to overwrite the last of the arrays."""
-    if max(math.prod(window.size), *window.stride) >= 2**31:
-        raise declined(
-            f"pools with sizes below 2**31, but got the filter {window.size} and the stride "
-            f"{window.stride}"
-        )
     if maximum:
         mode = c.CUDNN_POOLING_MAX_DETERMINISTIC
     else:

@@ -28,6 +28,8 @@ from renom_like.errors import ShapeError
 
 # The mode of each cell, and its number of gates.
 _CELLS = {"lstm": (c.CUDNN_LSTM, 4), "gru": (c.CUDNN_GRU, 3)}
+# Several of cuDNN's calls stop at this batch size, and its manual is silent on the RNN's.
+_LARGEST_BATCH = 65535
 _MASK = ElementwiseKernel("mask", ["x", "counts"], ["y"], "y = counts != 0 ? x : 0;")
 
 
@@ -49,7 +51,7 @@ class RNNDescriptor:
         if self._dtype == _dtypes.FLOAT16:
             math_type = c.CUDNN_TENSOR_OP_MATH
         elif self._dtype == _dtypes.FLOAT32 and not config.allow_tf32:
-            math_type = c.CUDNN_FMA_MATH
+            math_type = c.CUDNN_FMA_MATH  # as PyTorch asks for when TF32 is off
         types = DATA_TYPES[self._dtype], DATA_TYPES[_dtypes.computed_in(self._dtype)]
         self._rnn = Rnn(mode, *types, math_type, self._inputs, self._units)
 
@@ -61,6 +63,8 @@ class RNNDescriptor:
     def _data(self, data: RNNDataDescriptor) -> tuple[RnnData, RnnData, Tensor]:
         """cuDNN's descriptors of x, of y and of a state."""
         steps, lengths, data_type = data._steps, data._lengths, DATA_TYPES[self._dtype]
+        if len(lengths) > _LARGEST_BATCH:
+            raise declined(f"is trusted with {_LARGEST_BATCH} sequences, not {len(lengths)}")
         _require_small(steps * len(lengths) * max(self._inputs, self._gates * self._units))
         x, y = (RnnData(data_type, steps, width, lengths) for width in (self._inputs, self._units))
         state = (1, len(lengths), self._units)
@@ -119,6 +123,7 @@ def cuGetRNNWeightParams(
     with device.lock:
         addresses = rnn_desc._rnn.locate(device.cudnn, _space(weights), part, *described)
     matrix, bias = ((address - weights._ptr) // weights.itemsize for address in addresses)
+    # Row-major, with the GRU's second bias inside its reset gate, as PyTorch passes them.
     width = rnn_desc._inputs if part < gates else units
     return weights._view((units, width), (width, 1), matrix), weights._view((units,), (1,), bias)
 
@@ -252,6 +257,7 @@ def _prepared(
     lengths = data._lengths_on(device)
     with device.lock:
         calls = Calls(device.cudnn, rnn._rnn, *rnn._data(data), lengths._ptr)
+        device.context.hold(calls)
         yield calls, [staged[name]._ptr if name in staged else 0 for name in reads | writes]
     for name in writes:
         if name in given:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from renom_like import _dtypes
 from renom_like.core._arrays import Array
 from renom_like.cuda import _rnn
@@ -14,13 +16,18 @@ from renom_like.layers._unrolled import Weights
 _GATE_IDS = {"lstm": (2, 1, 0, 3), "gru": (1, 0, 2)}
 
 
+def cudnn_type(dtype: np.dtype) -> np.dtype:
+    """The type in which cuDNN is given arrays of `dtype`."""
+    return _dtypes.FLOAT32 if _dtypes.is_bfloat16(dtype) else dtype
+
+
 class CudnnRun:
     """Runs `cell` over x (T, N, D) from a state of zeros. `h` is (T, N, M)."""
 
     def __init__(self, cell: str, x: GPUValue, weights: Weights, training: bool) -> None:
         steps, batch, features = x.shape
         units = len(weights.wr)
-        dtype = _dtypes.FLOAT32 if _dtypes.is_bfloat16(x.dtype) else x.dtype
+        dtype = cudnn_type(x.dtype)
         self._handle = CudnnHandle(x._device)
         self._rnn = _rnn.RNNDescriptor(cell, features, units, dtype)
         self._call = self._handle, self._rnn, _rnn.RNNDataDescriptor(steps, batch)

@@ -22,12 +22,13 @@ from renom_like.core._arrays import Array
 from renom_like.core._mixed import Role
 from renom_like.core._node import Node
 from renom_like.core._op import ArrayOp, Gradients, Saved
+from renom_like.cuda import _trials
 from renom_like.cuda._formula import Formula
 from renom_like.cuda._kernel import blocks_for, load_kernel
 from renom_like.cuda._routes import by_route
 from renom_like.cuda.gpuvalue import GPUValue
 from renom_like.errors import ShapeError
-from renom_like.layers._cudnn_sequences import CudnnRun
+from renom_like.layers._cudnn_sequences import CudnnRun, cudnn_type
 from renom_like.layers._embedding import as_indices, whole_numbers
 from renom_like.layers._unrolled import CELLS, Unrolled, Weights, check_rank, count_units, empty
 
@@ -144,8 +145,34 @@ def _run(inputs: Sequence[Array], cell: str, reverse: bool, training: bool) -> _
         return _Kept(own(), lengths)
     # cuDNN does not promise that its RNNs repeat bit for bit, and takes bfloat16 as float32.
     is_better = not config.deterministic and not _dtypes.is_bfloat16(x.dtype)
-    run: Any = by_route(lambda: CudnnRun(*arguments, training), own, is_better)
-    return _Kept(run, lengths)
+
+    def cudnn() -> _OwnRun | CudnnRun:
+        _try_cudnn(cell, x)
+        return CudnnRun(*arguments, training)
+
+    return _Kept(by_route(cudnn, own, is_better), lengths)
+
+
+def _try_cudnn(cell: str, like: GPUValue) -> None:
+    """Decline cuDNN's RNN, whose accuracy NVIDIA does not state, unless it is as good as ours."""
+    dtype = cudnn_type(like.dtype)
+
+    def results(by_cudnn: bool) -> list[GPUValue]:
+        steps, batch, features, units = 8, 8, 24, 32  # multiples of 8, as tensor cores want
+        columns = (4 if cell == "lstm" else 3) * units
+        shapes = (features, columns), (units, columns), (1, columns)
+        w, wr, b = (_trials.sample(like, shape, dtype, -0.25, 0.25) for shape in shapes)
+        x, dh = (_trials.sample(like, (steps, batch, n), dtype, -2, 2) for n in (features, units))
+        arguments = cell, x, Weights(w, wr, b, -b if cell == "gru" else None, None)
+        run = CudnnRun(*arguments, True) if by_cudnn else _OwnRun(*arguments)
+        dx, dweights = run.gradients(dh, [True] * 6)
+        # Our route leaves a bias's gradient in rows.
+        biases = dweights[2 : 4 if cell == "gru" else 3]
+        return [run.h, dx, dweights.w, dweights.wr, *(each.sum(0) for each in biases)]
+
+    is_exact = dtype == _dtypes.FLOAT64 or (dtype == _dtypes.FLOAT32 and not config.allow_tf32)
+    key = like._device, cell, dtype, is_exact
+    _trials.require_agreement(f"its {cell.upper()}", key, results, 1e-5 if is_exact else 1e-2)
 
 
 def _realign(source: Array, out: Array, lengths: Array, reverse: bool) -> None:

@@ -35,13 +35,16 @@ def check_backward():
     assert_close(sums, B.sum(0))
 
 
-@pytest.mark.parametrize(("check", "trials"), [(check_forward, 1), (check_backward, 0)])
+@pytest.mark.parametrize(("check", "trials"), [(check_forward, 2), (check_backward, 0)])
 def test_it_is_one_call_and_the_heuristics_are_asked_once(simulator, check, trials):
     with simulator.counting() as added:
         check()
         check()
     assert (added["cublasLtMatmul"], added["cublasLtMatmulAlgoGetHeuristic"]) == (2 + trials, 1)
-    assert (added["library_calls"], added["kernel_launches"]) == (2 + trials, 0)
+    assert added["library_calls"] == 2 + trials
+    with simulator.counting() as added:
+        check()
+    assert (added["library_calls"], added["kernel_launches"]) == (1, 0)
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ MANY = 2**16 + 1
 @pytest.fixture(autouse=True)
 def handle(gpu):
     rm.config.use_cudnn = "always"
+    lstm(np.ones((1, 1, 3)))  # so that no test meets the first use's trial
     with rm.cuda.cudnn_handler() as handle:
         yield handle
 

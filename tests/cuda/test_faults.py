@@ -55,6 +55,7 @@ def live_objects(simulator):
     ],
 )
 def test_a_failing_call_is_named_and_leaks_nothing(simulator, fault, library, status):
+    rm.config.use_cudnn = "always" if library == "cuDNN" else "auto"  # which would step aside
     expected = step()
     before = live_objects(simulator)
     with simulator.injected(fault), pytest.raises(rm.CudaError) as caught:

@@ -84,8 +84,12 @@ def test_a_failure_of_cudnn_as_a_whole_tries_no_other_engine(no_plans, simulator
 
 
 @pytest.mark.parametrize("code", [1002, 4000])
-def test_a_failure_to_plan_is_raised_and_not_taken_for_a_refusal(no_plans, monkeypatch, code):
+def test_a_failure_to_plan_is_told_and_not_taken_for_a_refusal(no_plans, monkeypatch, code):
     monkeypatch.setattr(_cudnn_graph, "_plan", failure(code))
+    if code == 4000:  # which is one engine's, so "auto" says so and steps aside
+        with pytest.warns(RuntimeWarning, match="Planted"):
+            check_convolution()
+        rm.config.use_cudnn = "always"
     with pytest.raises(rm.CudaError, match="Planted"):
         check_convolution()
 

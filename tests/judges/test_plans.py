@@ -143,7 +143,7 @@ def faults_of(case, answer):
     faults = [f"{key} is {read[key]}, not {meant[key]}" for key in meant if read[key] != meant[key]]
     banned = {"DOWN_CONVERT_INPUTS", "REDUCED_PRECISION_REDUCTION"}
     if case["dtype"] == "float32" and not case["allow_tf32"]:
-        banned.add("TENSOR_CORE")
+        banned |= {"TENSOR_CORE", "WINOGRAD"}
     if case["deterministic"]:
         banned.add("NONDETERMINISTIC")
     return faults + sorted(banned.intersection(answer["notes"]))
