@@ -20,6 +20,8 @@ class _Context(threading.local):
     training: Any = None
     # Inside a TimeDistributed, how many rows each sample of the batch has become.
     steps: int | None = None
+    # Inside a `compute_output_shape` of the user's, which may call the base's.
+    states_shapes = False
 
     def __init__(self) -> None:
         # What each layer's `add_loss` was given in this thread's latest call.
@@ -35,13 +37,13 @@ class _Context(threading.local):
             self.is_inside, self.training = before
 
     @contextlib.contextmanager
-    def folding(self, steps: int) -> Iterator[None]:
-        before = self.steps
+    def having(self, name: str, value: Any) -> Iterator[None]:
+        before = getattr(self, name)
         try:
-            self.steps = steps * (before or 1)
+            setattr(self, name, value)
             yield
         finally:
-            self.steps = before
+            setattr(self, name, before)
 
 
 context = _Context()
@@ -64,9 +66,18 @@ class Signature(NamedTuple):
     defaults: dict[str, Any]
     takes_any: bool
     positional: tuple[str, ...]
+    # Whether it takes an argument by position.
+    takes_one: bool
 
     def by_name(self, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
         return dict(zip(self.positional, args, strict=False)) | kwargs
+
+    def first(self, args: Any, kwargs: dict[str, Any]) -> Any:
+        """The argument for the first parameter."""
+        if args:
+            return args[0]
+        name = next((each for each in (*self.names, *kwargs) if each in kwargs), None)
+        return None if name is None else kwargs[name]
 
     def supplied(self, args: Any, kwargs: dict[str, Any], training: Any, mask: Any) -> Any:
         """The arguments and keywords with those two, and with such masks as `query_mask`."""
@@ -76,9 +87,9 @@ class Signature(NamedTuple):
                 values[name] = masks_of(given.get(name.removesuffix("_mask")))
         args, kwargs = list(args), dict(kwargs)
         for name, value in values.items():
-            if name in self.positional[: len(args)]:
+            if value is not None and name in self.positional[: len(args)]:
                 args[self.names.index(name)] = value
-            elif name in self.names and value is not None:
+            elif value is not None and name in self.names:
                 kwargs[name] = value
         if "training" not in self.names and not self.takes_any:
             kwargs.pop("training", None)  # it reaches the inner layers all the same
@@ -92,8 +103,5 @@ def signature_of(method: Callable[..., Any]) -> Signature:
     defaults = {p.name: p.default for p in named if p.default is not p.empty}
     takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters)
     positional = tuple(p.name for p in named if p.kind != p.KEYWORD_ONLY)
-    return Signature(tuple(p.name for p in named), defaults, takes_any, positional)
-
-
-def first_of(args: Any, kwargs: dict[str, Any]) -> Any:
-    return args[0] if args else next(iter(kwargs.values()), None)
+    takes_one = bool(positional) or any(p.kind == p.VAR_POSITIONAL for p in parameters)
+    return Signature(tuple(p.name for p in named), defaults, takes_any, positional, takes_one)

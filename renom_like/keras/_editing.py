@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+import types
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NoReturn
+
+import numpy as np
 
 from renom_like import _initializers
 from renom_like._registry import is_ours
+from renom_like.core._node import Node
 from renom_like.errors import ShapeError
 from renom_like.keras import _trees, activations, regularizers
 from renom_like.keras._calling import signature_of
@@ -17,6 +22,31 @@ _SIZING = (
     *("input_dim", "output_dim", "num_heads", "key_dim", "value_dim", "reset_after"),
     *("use_bias", "center", "scale", "axis", "shared_axes"),
 )
+
+
+# The library's members that Keras's Layer lacks, each with the test of a value that it may have.
+RESERVED: dict[str, Callable[[Any], bool]] = {
+    "params": lambda value: isinstance(value, Mapping) and _are(Node, value.values()),
+    **dict.fromkeys(("inference", "auto_update"), lambda value: _are(_SWITCHES, [value])),
+    **dict.fromkeys(("forward", "truncate"), lambda value: False),
+}
+_SWITCHES = int, np.bool_, types.MethodType
+
+
+def _are(kinds: Any, values: Iterable[Any]) -> bool:
+    return all(isinstance(each, kinds) for each in values)
+
+
+def check_reserved(layer: Any, name: str, value: Any) -> None:
+    if not RESERVED[name](value):
+        refuse_reserved(layer, name)
+
+
+def refuse_reserved(layer: Any, name: str) -> NoReturn:
+    raise AttributeError(
+        f"{type(layer).__name__} has an attribute called {name}, which every layer of this library "
+        "uses for itself. Rename it."
+    )
 
 
 @functools.lru_cache(maxsize=1024)

@@ -91,7 +91,7 @@ def graph_of(inputs: Any, outputs: Any) -> Graph:
 
 def is_flat(structure: Any) -> bool:
     """Whether a graph's inputs are one tensor or a list, and not a dict."""
-    return not isinstance(structure, dict) or _VALUE in structure
+    return not isinstance(structure, dict) or isinstance(structure.get(_VALUE), int)
 
 
 def picked(given: Mapping[Any, Any], keys: list[Any]) -> list[Any]:
@@ -133,11 +133,11 @@ def output_names(graph: Graph) -> list[str]:
 def filled(tree: Any, value_of: Callable[[int], Any]) -> Any:
     """Part of a graph, with the values in the places of their numbers."""
     if isinstance(tree, dict):
-        if _VALUE in tree:
+        if isinstance(tree.get(_VALUE), int):
             return value_of(tree[_VALUE])
         return {key: filled(each, value_of) for key, each in tree.items()}
     if isinstance(tree, list | tuple):
-        return (list if isinstance(tree, list) else tuple)(filled(e, value_of) for e in tree)
+        return _trees.like(tree, [filled(each, value_of) for each in tree])
     return tree
 
 

@@ -23,7 +23,7 @@ from renom_like.core._protocol import _users_stack_level
 from renom_like.cuda.gpuvalue import GPUValue
 from renom_like.errors import ShapeError
 from renom_like.keras import _editing, _masks, _symbolic, _trees, regularizers
-from renom_like.keras._calling import context, first_of, following, signature_of
+from renom_like.keras._calling import context, following, signature_of
 from renom_like.keras._checks import refuse_others
 from renom_like.keras._lookup import lacking, only_defaults
 from renom_like.keras._symbolic import (
@@ -60,10 +60,16 @@ def _building(build: Callable[..., Any]) -> Callable[..., Any]:
     def noting(self: Layer, *args: Any, **kwargs: Any) -> None:
         if self.built and self.params and is_ours(build):
             return
-        before, weights = frozen(vars(self)), dict(self.params)
+        before, weights, was_built = frozen(vars(self)), dict(self.params), self._built_with
         try:
             with mode.set(recording=False):  # the ops of `build` are not the model's
                 build(self, *args, **kwargs)
+            if was_built and weights and len(self.params) > len(weights) and not is_ours(build):
+                vars(self).update(before)
+                raise ValueError(
+                    f"{self.name} is already built, and build would give it a second set of "
+                    "weights. Ask its `built` first."
+                )
         except BaseException:
             self.params = weights  # half of them would pass for all
             raise
@@ -84,6 +90,15 @@ def on_request(build: F) -> F:
     """Marks a `build` that a call does not need: inner layers are built as they are called."""
     vars(build)["is_on_request"] = True
     return build
+
+
+def _as_node(value: Any) -> Any:
+    """An array, or such a thing as a DataFrame, as a Node. Anything else stays as it is."""
+    if isinstance(value, Node | np.generic) or value is None:
+        return value
+    if isinstance(value, GPUValue):
+        return argument(value)
+    return argument(np.asanyarray(value)) if hasattr(type(value), "__array__") else value
 
 
 def _is_new(value: Any, earlier: Any) -> bool:
@@ -151,13 +166,16 @@ class Layer(_Weighty):
 
     def __setattr__(self, name: str, value: Any) -> None:
         """A built-in layer takes a new value of a setting as its constructor would."""
-        if name in vars(self) and name in _editing.names_of(type(self)):
+        if name in _editing.RESERVED:
+            _editing.check_reserved(self, name, value)
+        elif name in vars(self) and name in _editing.names_of(type(self)):
             attributes = _editing.attributes_for(self, name, value)
             value = attributes.pop(name)
             vars(self).update(attributes)
         super().__setattr__(name, value)
 
     def _checked_dtype(self, dtype: Any) -> str:
+        dtype = dtype["config"]["name"] if isinstance(dtype, dict) else dtype  # as Keras writes it
         name = getattr(dtype, "name", None) or getattr(dtype, "__name__", dtype)
         if name != np.dtype(config.precision).name:
             raise NotImplementedError(
@@ -212,7 +230,16 @@ class Layer(_Weighty):
         """The symbolic outputs of such a call, for which it is built."""
         if not self.built:
             _base.call_layer(self, self._build_for, args, kwargs)
-        return _symbolic.infer(super().__call__, args, kwargs)
+        try:
+            return _symbolic.infer(super().__call__, args, kwargs)
+        except (ValueError, IndexError):
+            # No size that stands in for an unknown one need suit a layer that states its shapes.
+            first = signature_of(type(self).call).first(args, kwargs)
+            is_open = any(None in each.shape[1:] for each in tensors_in(first))
+            if not is_open or is_ours(type(self).compute_output_shape) or context.states_shapes:
+                raise
+        with context.having("states_shapes", True):
+            return tensors_for(self.compute_output_shape(shapes_in(first)))
 
     def _connect(self, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> Any:
         # A copy, since the caller may go on to change its lists.
@@ -223,19 +250,19 @@ class Layer(_Weighty):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """`call`, with all that Keras does around it."""
         signature = signature_of(type(self).call)
-        args, kwargs = _trees.mapped(argument, (args, kwargs), (np.ndarray, GPUValue))
+        args, kwargs = _trees.mapped(_as_node, (args, kwargs))
         if not self.built:
             self._build_for(args, kwargs)
         elif self._resized_by:
             _editing.check_weights(self)
         given = signature.by_name(args, kwargs)
-        training = self._training(given.get("training"), signature.defaults.get("training"))
+        training = self._training(given.get("training"))
         if not context.is_inside:
             self._forget_losses()
             if training and not self.auto_update and mode.recording:
                 with self._setting("auto_update", True):  # a recorded call moves moving statistics
                     return self.forward(*args, **kwargs)
-        first = first_of(args, kwargs)
+        first = signature.first(args, kwargs)
         masks = _masks.masks_of(first) if given.get("mask") is None else given["mask"]
         args, kwargs = self._in_its_type(signature.supplied(args, kwargs, training, masks))
         with context.entered(training):
@@ -250,16 +277,17 @@ class Layer(_Weighty):
                 self._add_activity_losses(output)
             if self.supports_masking:
                 return _masks.masked_output(self, output, (args, kwargs), first, masks)
-        if masks is not None and _masks.masks_of(output) is None:
+        if masks is not None and not _trees.leaves(_masks.masks_of(output), Node):
             self._warn_of_dropped(masks)
         return output
 
-    def _training(self, given: Any, default: Any) -> Any:
-        """The caller's word counts first, then that of the calls around, and then the default."""
-        outer = context.training
+    def _training(self, given: Any) -> Any:
+        """The caller's word counts first, and then that of the calls around."""
+        if given is not None:
+            return given
         if not context.is_inside and self._follows_switches and self.auto_update:
-            outer = not self.inference
-        return next((each for each in (given, outer) if each is not None), default)
+            return not self.inference
+        return context.training
 
     def _library_layers(self) -> list[_base.Layer]:
         """Its children that are not Keras's. Of the built-in layers, only one has any."""
@@ -296,15 +324,16 @@ class Layer(_Weighty):
 
     def _build_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """`build` takes the first argument's shape, or those that it names, as in `key_shape`."""
-        given = signature_of(type(self).call).by_name(args, kwargs)
-        names = signature_of(type(self).build).names
-        if len(names) > 1:
-            arguments = {name: given.get(name.removesuffix("_shape")) for name in names}
-            if all(each is None for each in arguments.values()):
-                arguments[names[0]] = first_of(args, kwargs)
-            self._build_with((), {k: shapes_in(v) for k, v in arguments.items() if v is not None})
+        if "inference" in self._origin.attributes:
+            _editing.refuse_reserved(self, "inference")
+        call, build = signature_of(type(self).call), signature_of(type(self).build)
+        given, first = call.by_name(args, kwargs), call.first(args, kwargs)
+        named = {name: given.get(name.removesuffix("_shape")) for name in build.names}
+        named = {name: shapes_in(each) for name, each in named.items() if each is not None}
+        if len(build.names) > 1 and named:
+            self._build_with((), named)
         else:
-            self._build_with((shapes_in(first_of(args, kwargs)),), {})
+            self._build_with((shapes_in(first),) * build.takes_one, {})
 
     def _build_with(self, args: Any, kwargs: dict[str, Any]) -> None:
         """Saving calls this too, with the `_built_with` of a file."""
@@ -314,8 +343,8 @@ class Layer(_Weighty):
             self.build(*args, **kwargs)
 
     def _lacks_weights(self) -> bool:
-        """Whether a call may yet make some."""
-        return not self.built and not (is_ours(type(self)) and type(self).build is Layer.build)
+        has_none = is_ours(type(self)) and type(self).build is Layer.build
+        return not self.built and (not has_none or "layer" in vars(self))
 
     def _note_built(self, args: Any, kwargs: dict[str, Any]) -> None:
         self.built, self._built_with = True, (args, kwargs)
@@ -396,6 +425,10 @@ class Layer(_Weighty):
         settings = _editing.present_settings(self, made.defaults | passed)
         if is_ours(type(self).__init__):
             return made.defaults | passed | settings | present
+        if not is_ours(type(self).get_config) and not is_ours(type(self).from_config):
+            # It writes and reads its own arguments, perhaps under other names.
+            own = set(made.names) - set(_editing.names_of(type(self)))
+            return {k: v for k, v in (passed | settings).items() if k not in own} | present
         return passed | settings | present
 
     @classmethod

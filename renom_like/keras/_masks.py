@@ -18,9 +18,8 @@ DROPPED = (
 
 
 def masks_of(tree: Any) -> Any:
-    """None unless some of its tensors have a mask."""
-    masks = _trees.mapped(mask_of, tree)
-    return masks if _trees.leaves(masks, Node) else None
+    """The same structure, with each tensor's mask or None."""
+    return _trees.mapped(mask_of, tree)
 
 
 def set_mask(x: Node, mask: Any) -> Node:

@@ -85,7 +85,8 @@ class Model(Layer, models.Model):
             inputs, outputs = _from_input_layers(inputs, outputs)
             self._take(_graph.graph_of(inputs, outputs))
             require_distinct_names(self._layers)
-            self._wiring = Wiring(inputs, outputs)
+            # A copy, since the caller may go on to change its lists.
+            self._wiring = _trees.mapped(lambda each: each, Wiring(inputs, outputs))
             self._replace_in_origin(*given)
 
     def _take(self, graph: Graph) -> None:
@@ -144,7 +145,12 @@ class Model(Layer, models.Model):
     @on_request
     def build(self, input_shape: Any = None) -> None:
         """Make the weights, for a batch of that shape."""
-        if type(self).build is Model.build and not self.built:
+        if type(self).build is not Model.build:
+            return
+        if self.built:
+            if self._graph is None and self._wired() and input_shape is not None:
+                self._infer((tensors_for(input_shape),), {})  # a Sequential's must be its Input's
+        else:
             self._note_built((input_shape,), {})
             try:
                 self._infer((tensors_for(input_shape),), {})
@@ -344,6 +350,10 @@ class Model(Layer, models.Model):
             if layer._follows_switches:
                 layer._follows_switches = False
         return super().train()
+
+    def _recording(self) -> AbstractContextManager[Self]:
+        """`train` is no member in Keras, so a subclass may have one that means something else."""
+        return Model.train(self)
 
     # Files
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from renom_like.keras import _library, _trees
+from renom_like.keras import _graph, _library, _trees
 from renom_like.keras._input import InputLayer
 from renom_like.keras._layer import Layer
 from renom_like.keras._masks import with_masks
@@ -97,10 +97,24 @@ class Sequential(Model):
 
     def call(self, inputs: Any, training: Any = None, mask: Any = None) -> Any:
         if self._start is not None:
+            if isinstance(inputs, dict) and len(inputs) > 1:
+                inputs, mask = _graph.picked(inputs, [self._start.name]), None
             if len(arrays := _trees.leaves(inputs)) != 1:
                 raise ValueError(f"{self.name} takes one array, but was given {len(arrays)}.")
             inputs = self._start.call(*arrays)
         return self._through(inputs if mask is None else with_masks(inputs, mask))
+
+    @property
+    def input(self) -> Any:
+        """With no Input of its own, that of its first call in another model."""
+        return self._one_end(Layer.input, Model.input)
+
+    @property
+    def output(self) -> Any:
+        return self._one_end(Layer.output, Model.output)
+
+    def _one_end(self, outer: Any, own: Any) -> Any:
+        return (outer if self._calls and self._start is None else own).fget(self)
 
     @property
     def layers(self) -> list[Any]:

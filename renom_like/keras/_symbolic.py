@@ -32,7 +32,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {}
 _BATCHES = (12, 24)
 # For the other unknown axes, in the order in which they are tried: sizes that survive pooling,
 # that have many divisors, and that fit a table of positions.
-_LENGTHS = ((256, 512), (840, 1680), (2, 3))
+_LENGTHS = ((256, 512), (840, 1680), (2, 3), (2048, 4096))
 _LENGTHS_OF_ZEROS = ((32, 64), (2, 3))
 
 

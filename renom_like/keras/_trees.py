@@ -18,7 +18,7 @@ def mapped(function: Callable[[Any], Any], tree: Any, kinds: Any = object) -> An
     if isinstance(tree, dict):
         return {key: mapped(function, each, kinds) for key, each in tree.items()}
     if isinstance(tree, list | tuple):
-        return _like(tree, [mapped(function, each, kinds) for each in tree])
+        return like(tree, [mapped(function, each, kinds) for each in tree])
     return function(tree) if isinstance(tree, kinds) else tree
 
 
@@ -28,9 +28,10 @@ def refilled(tree: Any, entries: Iterable[Any], kinds: Any = object) -> Any:
     if isinstance(tree, dict):
         return tree | {key: refilled(tree[key], left, kinds) for key in sorted(tree, key=str)}
     if isinstance(tree, list | tuple):
-        return _like(tree, [refilled(each, left, kinds) for each in tree])
+        return like(tree, [refilled(each, left, kinds) for each in tree])
     return next(left) if isinstance(tree, kinds) else tree
 
 
-def _like(sequence: Any, entries: list[Any]) -> Any:
+def like(sequence: Any, entries: list[Any]) -> Any:
+    """A list, a tuple or a named tuple, as `sequence` is."""
     return entries if isinstance(sequence, list) else getattr(sequence, "_make", tuple)(entries)

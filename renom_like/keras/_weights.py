@@ -100,14 +100,6 @@ class _Weighty(_base.Layer):
         by_id = dict(zip(map(id, stored), arrays, strict=True))
         return [by_id[id(each)] for each in self.weights]
 
-    @_base.Layer.trainable.setter  # type: ignore[attr-defined]
-    def trainable(self, value: bool) -> None:
-        """As in Keras, thawing a layer also thaws the weights that were frozen one by one."""
-        _base.Layer.trainable.fset(self, value)  # type: ignore[attr-defined]
-        for weight in self.weights if value else ():
-            if isinstance(weight, Variable) and not (weight._is_state or weight.trainable):
-                weight.trainable = True
-
     @property
     def trainable_weights(self) -> list[Any]:
         return [each for each in self.weights if _is_trained(each)]
@@ -139,9 +131,13 @@ class _Weighty(_base.Layer):
         for weight, array in zip(own, arrays, strict=True):
             weight.copy_from(array)
 
+    def _lacks_weights(self) -> bool:
+        """Whether a call may yet make some."""
+        return not self.built
+
     def count_params(self) -> int:
         """The number of values in all the `weights`."""
-        if not self.built:
+        if self._lacks_weights():
             raise ValueError(f"{self.name} has not been built. Call it once, or give it an Input.")
         return sum(each.size for each in self.weights)
 

@@ -90,7 +90,10 @@ class MultiHeadAttention(_Dropping):
     def _heads(self, name: str, x: Node) -> Node:
         self._check_rank(x, _AXES)
         self._size_on(x.shape, -1, len(self.params[f"{name}_kernel"]))
-        return self._projected(name, x).transpose(0, 2, 1, 3)
+        heads = self._projected(name, x)
+        if self.activity_regularizer is not None:  # as in Keras, on each projection
+            self._add_activity_losses(heads)
+        return heads.transpose(0, 2, 1, 3)
 
     def call(
         self,
@@ -129,9 +132,9 @@ class MultiHeadAttention(_Dropping):
         output = self._projected("output", heads.transpose(0, 2, 1, 3), 2)
         return (output, weights) if return_attention_scores else output
 
-    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
         """The output has the query's."""
-        return previous_mask
+        return mask
 
 
 def _over_heads(mask: Node, scores: Shape) -> Node:

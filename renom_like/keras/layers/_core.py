@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from renom_like import _dtypes
+from renom_like._registry import is_ours
 from renom_like._settings import flag, whole_number
 from renom_like.core._node import Node
 from renom_like.core._product import dot
 from renom_like.errors import ShapeError
-from renom_like.keras import _trees, activations
+from renom_like.keras import _trees, activations, ops
 from renom_like.keras._calling import context, signature_of
 from renom_like.keras._input import InputLayer
 from renom_like.keras._layer import Layer, on_request
@@ -22,7 +23,7 @@ from renom_like.keras._library import KINDS, LibraryLayer
 from renom_like.keras._masks import set_mask
 from renom_like.keras._symbolic import mask_of, shapes_in, tensors_for, tensors_in
 from renom_like.layers._embedding import Lookup
-from renom_like.operation import amax, where
+from renom_like.operation import where
 from renom_like.operation._numeric import widened
 
 
@@ -65,7 +66,7 @@ class Dense(Layer):
         self._declare("bias", bias_initializer, bias_regularizer)
 
     def build(self, input_shape: Any) -> None:
-        self._check_rank(input_shape, "batch, ..., features")
+        self._check_rank(input_shape, "..., features")
         self.kernel = self._weight("kernel", (self._size_on(input_shape, -1), self.units))
         self.bias = self._weight("bias", (self.units,)) if self.use_bias else None
 
@@ -116,8 +117,11 @@ class Embedding(Layer):
     def call(self, inputs: Node) -> Node:
         return Lookup(inputs, self.embeddings)
 
-    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
         return inputs != 0 if self.mask_zero else None
+
+    def _has_mask_rule(self) -> bool:
+        return self.mask_zero or not is_ours(type(self).compute_mask)
 
 
 class Masking(Layer):
@@ -127,8 +131,8 @@ class Masking(Layer):
         super().__init__(**kwargs)
         self.mask_value = mask_value
 
-    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
-        return amax(inputs != self.mask_value, axis=-1) != 0
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        return ops.any(inputs != self.mask_value, axis=-1)
 
     def call(self, inputs: Node) -> Node:
         mask = self.compute_mask(inputs)
@@ -176,9 +180,10 @@ class Lambda(Layer):
         self._output_shape, self._mask = output_shape, mask
         self.supports_masking = mask is not None
 
-    def call(self, inputs: Any, mask: Any = None, training: Any = False) -> Any:
+    def call(self, inputs: Any, mask: Any = None, training: Any = None) -> Any:
         names = inspect.signature(self.function).parameters
         asked = {k: v for k, v in (("mask", mask), ("training", training)) if k in names}
+        asked = {k: v for k, v in asked.items() if v is not None or k not in self.arguments}
         output = self.function(inputs, **self.arguments | asked)
         if self._output_shape is not None and isinstance(output, Node):
             self._check_output(inputs, output.shape)
@@ -191,8 +196,8 @@ class Lambda(Layer):
         if len(stated) != len(found) or any(a not in (None, b) for a, b in sizes):
             raise ShapeError(f"output_shape says {stated}, but the function gave {found}.")
 
-    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
-        return self._mask(inputs, previous_mask) if callable(self._mask) else self._mask
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        return self._mask(inputs, mask) if callable(self._mask) else self._mask
 
 
 class TimeDistributed(Layer):
@@ -223,7 +228,7 @@ class TimeDistributed(Layer):
         is_asked = "mask" in signature_of(type(self.layer).call).names
         if mask is not None and (mask.ndim > 2 or (is_asked and inputs.ndim == 3)):
             set_mask(x, mask.reshape(batch * steps, *mask.shape[2:]))
-        with context.folding(steps):
+        with context.having("steps", steps * (context.steps or 1)):
             inner = self.layer(x)
 
         def unfolded(y: Any) -> Any:
@@ -231,8 +236,8 @@ class TimeDistributed(Layer):
 
         return _trees.mapped(lambda y: set_mask(unfolded(y), unfolded(mask_of(y))), inner, Node)
 
-    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
         """Unless the layer gave a mask, a step counts if any part of it does."""
-        if previous_mask is None or previous_mask.ndim == 2:
-            return previous_mask
-        return amax(previous_mask, axis=tuple(range(2, previous_mask.ndim))) != 0
+        if mask is None or mask.ndim == 2:
+            return mask
+        return ops.any(mask, axis=tuple(range(2, mask.ndim)))

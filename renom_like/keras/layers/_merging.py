@@ -53,11 +53,11 @@ class _Merge(Layer):
     def _merged(self, inputs: list[Node]) -> Node:
         return functools.reduce(self._combine, _aligned(inputs))
 
-    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
         """A position counts if it does in any input."""
-        if previous_mask is None or any(each is None for each in previous_mask):
+        if mask is None or any(each is None for each in mask):
             return None
-        return functools.reduce(operator.or_, _aligned(list(map(as_mask, previous_mask))))
+        return functools.reduce(operator.or_, _aligned(list(map(as_mask, mask))))
 
 
 class Add(_Merge):
@@ -132,15 +132,15 @@ class Concatenate(_Merge):
     def _merged(self, inputs: list[Node]) -> Node:
         return concat(inputs, axis=self.axis)
 
-    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
         """A tensor with no mask counts everywhere."""
-        given = [each for each in previous_mask or () if each is not None]
+        given = [each for each in mask or () if each is not None]
         if not given:
             return None
         axis, rank = one_axis(inputs[0].shape, self.axis), given[0].ndim
         masks = [
-            as_mask(filled(x.shape[:rank], 1) if mask is None else mask)
-            for x, mask in zip(inputs, previous_mask, strict=True)
+            as_mask(filled(x.shape[:rank], 1) if own is None else own)
+            for x, own in zip(inputs, mask, strict=True)
         ]
         return concat(masks, axis=axis) if axis < rank else super().compute_mask(inputs, masks)
 
@@ -169,7 +169,7 @@ class Dot(_Merge):
             return sum(rows[0] * rows[1], axis=2)
         return (rows[0] @ rows[1].transpose(0, 2, 1)).reshape(len(rows[0]), *kept)
 
-    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> None:
+    def compute_mask(self, inputs: Any, mask: Any = None) -> None:
         """The result has none."""
 
 

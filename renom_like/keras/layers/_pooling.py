@@ -76,7 +76,7 @@ class GlobalAveragePooling1D(_GlobalPooling):
         total, count = (sum(each, 2, self.keepdims) for each in (where(counts, x, 0), counts))
         return self._shaped(total / Maximum(count, 1))
 
-    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> None:
+    def compute_mask(self, inputs: Any, mask: Any = None) -> None:
         """The mask is used up."""
 
 

@@ -72,9 +72,13 @@ class _Recurrent(_Dropping):
         self.zero_output_for_mask = flag("zero_output_for_mask", zero_output_for_mask)
         self.use_cudnn = one_of(self, "use_cudnn", use_cudnn, "auto", False)
 
-    def build(self, input_shape: Any) -> None:
-        self._check_rank(input_shape, _AXES)
-        features, width = self._size_on(input_shape, -1), self._gates * self.units
+    def build(
+        self, sequences_shape: Any = None, initial_state_shape: Any = None, input_shape: Any = None
+    ) -> None:
+        """`input_shape` is the name that saved files may have for the first."""
+        shape = input_shape if sequences_shape is None else sequences_shape
+        self._check_rank(shape, _AXES)
+        features, width = self._size_on(shape, -1), self._gates * self.units
         self.kernel = self._weight("kernel", (features, width))
         self.recurrent_kernel = self._weight("recurrent", (self.units, width), "recurrent_kernel")
         self.bias = self._make_bias(width) if self.use_bias else None
@@ -166,9 +170,9 @@ class _Recurrent(_Dropping):
         outputs, states = _stepwise.scanned(cell, terms, states, mask, hold)
         return _stepwise.stacked(outputs) if self.return_sequences else outputs[-1], states
 
-    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
         """A sequence keeps its mask. The states, which come after it, have none."""
-        return previous_mask if self.return_sequences else None
+        return mask if self.return_sequences else None
 
 
 class SimpleRNN(_Recurrent):
@@ -333,6 +337,6 @@ class Bidirectional(Layer):
         merged = _MERGES[self.merge_mode](a, b[:, ::-1] if b.ndim == 3 else b)
         return (*_trees.leaves(merged), *first, *second) if first else merged
 
-    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
         count = 2 if self.merge_mode is None else 1
-        return [previous_mask] * count if self.forward_layer.return_sequences else None
+        return [mask] * count if self.forward_layer.return_sequences else None
