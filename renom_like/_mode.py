@@ -13,9 +13,11 @@ class _Mode(threading.local):
 
     trace: Any = None
     recording = True
-    # The layer or model whose `train()` block or step this is, or else the outermost one called.
+    # The model whose step this is, or else the outermost one that is being called.
     model: Any = None
-    # How many blocks of a model in training have begun.
+    # The model whose `train()` block this is.
+    block: Any = None
+    # How many steps and blocks of training have begun.
     trainings = 0
     # Within the methods of a user's op, which treat Nodes as ndarrays.
     in_users_op = False
@@ -25,29 +27,31 @@ class _Mode(threading.local):
         self, *, trace: Any = None, recording: bool, model: Any = None, in_users_op: bool = False
     ) -> Iterator[None]:
         """A block with a mode of its own, which takes nothing over from the one around it."""
-        before = self.trace, self.recording, self.model, self.in_users_op
+        before = self.trace, self.recording, self.model, self.block, self.in_users_op
         try:
             self.trace, self.recording = trace, recording
-            self.model, self.in_users_op = model, in_users_op
+            self.model, self.block, self.in_users_op = model, None, in_users_op
             yield
         finally:
-            self.trace, self.recording, self.model, self.in_users_op = before
+            self.trace, self.recording, self.model, self.block, self.in_users_op = before
 
     @contextlib.contextmanager
-    def within(self, model: Any) -> Iterator[None]:
-        """A block that belongs to a step of `model`."""
-        before = self.model
+    def within(self, model: Any, name: str = "model") -> Iterator[None]:
+        """Have `model` as `model`, or as `block`."""
+        before = getattr(self, name)
         try:
-            self.model = model
+            setattr(self, name, model)
             self.trainings += self.is_training
             yield
         finally:
-            self.model = before
+            setattr(self, name, before)
 
     @property
     def is_training(self) -> bool:
         """Whether this is a training step. What a callback does between two steps is not."""
-        return self.recording and getattr(self.model, "auto_update", False)
+        return self.recording and (
+            getattr(self.model, "auto_update", False) or getattr(self.block, "auto_update", False)
+        )
 
     def unrecorded(self) -> contextlib.AbstractContextManager[None]:
         """A block whose ops get no gradient, and still belong to the trace."""

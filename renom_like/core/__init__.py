@@ -2,6 +2,7 @@
 
 # Node's methods reach the ops, which are its subclasses, through these modules.
 from renom_like.core import _backward, _indexing, _operators, _product, _protocol, _views  # noqa: F401
+from renom_like.core._backward import stop_gradient
 from renom_like.core._extremes import Amax, Amin
 from renom_like.core._grads import Grads
 from renom_like.core._node import Node, Variable, to_value
@@ -22,5 +23,6 @@ __all__ = [
     "UnaryOp",
     "Variable",
     "get_gpu",
+    "stop_gradient",
     "to_value",
 ]

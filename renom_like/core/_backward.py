@@ -13,8 +13,10 @@ import numpy as np
 
 from renom_like.core import _arrays
 from renom_like.core._arrays import Array
-from renom_like.core._grads import Grads, decayed
-from renom_like.core._node import Node, Variable, array_of
+from renom_like.core._grads import ERASED, Grads, decayed
+from renom_like.core._node import Node, Variable, array_of, sequence
+from renom_like.core._op import constant
+from renom_like.core._operators import Detached
 from renom_like.cuda._device import Device
 from renom_like.errors import ShapeError
 
@@ -73,9 +75,15 @@ def current_exchange() -> Exchange | None:
     return _replica.exchange
 
 
-def graph_of(root: Node, uses: dict[int, int] | None = None) -> list[Node]:
-    """The recorded Nodes that lead to `root`, earliest first. `uses` gets each Node's users."""
-    uses = {} if uses is None else uses
+def stop_gradient(x: Any) -> Node:
+    """The values of `x`, in its type, as a constant: no gradient goes back through the result."""
+    x = constant(x)
+    return Detached(x, x.dtype)
+
+
+def graph_of(root: Node, grads: Grads | None = None) -> list[Node]:
+    """The recorded Nodes that lead to `root`, earliest first. `grads` is made ready for a pass."""
+    uses = {} if grads is None else grads._pending
     found = [root] if root._recorded else []
     for node in found:
         for operand in node._operands:
@@ -83,6 +91,11 @@ def graph_of(root: Node, uses: dict[int, int] | None = None) -> list[Node]:
                 uses[id(operand)] = uses.get(id(operand), 0) + 1
                 if operand._recorded and uses[id(operand)] == 1:
                     found.append(operand)
+                elif operand._erased and grads:
+                    # An op that came later knew it as a constant, as in truncated back-propagation.
+                    if operand._erased > node._recorded:
+                        raise RuntimeError(f"This result has lost a part of its graph. {ERASED}")
+                    grads._meets_erased = True
     return sorted(found, key=lambda node: node._recorded)
 
 
@@ -98,9 +111,10 @@ def backward(
     root._require_gradient()
     grads = Grads(_variables_only=variables_only)
     start = _initial_gradient(root, initial)
+    grads._meets_erased = bool(root._erased)
     if root._is_live:
         grads._put(root, start)
-    remaining = graph_of(root, grads._pending)
+    remaining = graph_of(root, grads)
     if exchange := _replica.exchange:
         exchange.begin(((each, op._recorded) for op in remaining for each in op._operands), grads)
     while remaining:
@@ -115,7 +129,10 @@ def backward(
             node._erase()
         # Its users are erased by now, so it outlives this line only if the caller holds it.
         del node, dy
-        if variables_only or alive() is None:
+        held = alive()
+        if held is not None and detach_graph:
+            held._barrier, held._erased = None, next(sequence)
+        if variables_only or held is None:
             grads._gradients.pop(key, None)
     grads._gradients = {k: entry for k, entry in grads._gradients.items() if entry[0]() is not None}
     grads._pending.clear()

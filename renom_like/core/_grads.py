@@ -24,6 +24,11 @@ _SECOND_DERIVATIVE = (
     "second derivatives, grad(create_graph=True), are not supported yet. To use the gradient as a "
     "constant, as for an adversarial input, wrap it in rm.stop_gradient."
 )
+ERASED = (
+    "An earlier grad() or minimize() erased the graph that it went through. Add the losses up, or "
+    "call the model again, or pass detach_graph=False to that grad(). If a shared result is meant "
+    "as a constant for one loss, give that one rm.stop_gradient(result)."
+)
 plus = Formula(lambda a, b: a + b, "accumulate")
 _minus = Formula(lambda value, step: value - step, "descend")
 _decayed = Formula(lambda gradient, value, decay: gradient + decay * value, "weight_decay")
@@ -39,6 +44,8 @@ class Grads:
     _is_rehearsal = False
     # Whether they are those of the loss times the loss scale of the optimiser that gets them.
     _is_scaled = False
+    # Whether the pass ended at a Node whose graph an earlier pass had erased.
+    _meets_erased = False
 
     def __init__(self, *, _variables_only: bool = False) -> None:
         # Such gradients are for `update` alone, so they stay raw: see `Optimizer._apply`.
@@ -105,6 +112,8 @@ class Grads:
             models = [models] if hasattr(models, "_parameters") else list(models)
             chosen = {id(each) for model in models for each in model._parameters()}
             variables = [each for each in variables if not models or id(each) in chosen]
+        if self._meets_erased and not variables:
+            raise RuntimeError(f"No Variable that is to be updated has a gradient. {ERASED}")
         found = self._gradients
         gradients = [
             (each, gradient._data if isinstance(gradient, Node) else gradient)

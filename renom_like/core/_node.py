@@ -15,9 +15,10 @@ from renom_like._settings import checked, flag
 from renom_like.core import _arrays
 from renom_like.core._arrays import Array, Placeholder
 from renom_like.core._operand import Operand
+from renom_like.cuda import _peers
 from renom_like.cuda._device import Device
 from renom_like.cuda._replay import capturing
-from renom_like.cuda._switches import current_device
+from renom_like.cuda._switches import current_device, is_cuda_active
 from renom_like.cuda.gpuvalue import GPUValue
 from renom_like.errors import ShapeError, TraceError
 
@@ -27,6 +28,14 @@ if TYPE_CHECKING:
 
 sequence = itertools.count(1)
 _OP_METHODS = ("_oper_cpu", "_oper_gpu", "_backward_cpu", "_backward_gpu")
+_OVERWRITTEN = (
+    "This result depends on a recorded Node that was then written to, and a write is not recorded. "
+    "Use rm.where to keep the gradient, or write into rm.stop_gradient(node)."
+)
+_COPIED_ACROSS = (
+    "This result depends on a copy from another GPU, and no gradient goes between GPUs. Copy "
+    "rm.stop_gradient(node)."
+)
 
 
 class Attrs:
@@ -58,6 +67,8 @@ class Node(Operand):
     # When it was recorded; 0 if it was not. A backward pass goes through Nodes from the latest.
     _recorded = 0
     _operands: tuple[Any, ...] = ()
+    # When a backward pass erased its graph, if it has outlived one.
+    _erased = 0
     # Why its gradient would be wrong, if it would. Ops pass it on, and `grad` raises it.
     _barrier: str | None = None
     # Made from an array that the caller passed, so that nobody can ask for its gradient.
@@ -112,11 +123,6 @@ class Node(Operand):
 
     # The graph
 
-    @property
-    def _is_live(self) -> bool:
-        """Whether an op on it is recorded."""
-        return bool(self._recorded)
-
     def _record(self, operands: tuple[Any, ...]) -> None:
         self._operands = operands
         self._recorded = next(sequence)
@@ -156,7 +162,7 @@ class Node(Operand):
     def detach_graph(self) -> None:
         """Erase the graph from here back to its leaves. Its Nodes become constants."""
         catch_up("calls detach_graph")
-        self._barrier = None
+        self._barrier, self._erased = None, 0
         for node in core._backward.graph_of(self):
             node._erase()
             node._barrier = None
@@ -247,11 +253,41 @@ class Node(Operand):
     # Copies and writes
 
     def copy(self) -> Self:
-        """A copy of the values, of the same class, with no graph."""
-        return self._of(_arrays.copied(array_of(self, copy_variable=False)))
+        """A copy of the values; those on a GPU go to the current one.
+
+        The copy of a recorded result passes its gradient on. That of a Variable is a new Variable,
+        except while a model in training is being called.
+        """
+        is_moved = self._device is not None and is_cuda_active()
+        return self._copy_on(current_device() if is_moved else self._device)
+
+    def _copy_on(self, device: Device | None) -> Any:
+        is_result = self._recorded or self._barrier or isinstance(self._data, Placeholder)
+        is_op = is_result or self._is_in_training
+        if is_op and device is self._device and not mode.in_users_op:
+            return self._copy_as_op()
+        array = array_of(self, copy_variable=False)
+        moved = array if device is self._device else transferred(array, device)
+        made = _rebuild(
+            type(self), _arrays.copied(array) if moved is array else moved, self._flags()
+        )
+        if is_result and mode.recording:
+            made._barrier = self._barrier or _COPIED_ACROSS
+        return made
+
+    def _copy_as_op(self) -> Node:
+        return core.stop_gradient(self) if _dtypes.is_exact(self.dtype) else +self
 
     def __copy__(self) -> Self:
-        return self.copy()
+        return self._copy_on(self._device)
+
+    @property
+    def __deepcopy__(self) -> Any:
+        """A result passes its gradient on, unless it is a part of something else, such as a model's
+        state. Other Nodes are copied as they are pickled."""
+        if not self._recorded and not isinstance(self._data, Placeholder):
+            return None
+        return lambda memo: _rebuild(*self.__reduce__()[1]) if memo else self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
         kind = type(self) if isinstance(self, Variable) else Node
@@ -269,6 +305,7 @@ class Node(Operand):
             target.copy_from(source)
         else:
             target[...] = _arrays.moved(source, None)
+        self._note_overwritten()
 
     def setflags(self, write: bool | None = None) -> None:
         """Allow or forbid `node[index] = value`, which records nothing."""
@@ -278,7 +315,16 @@ class Node(Operand):
     def __setitem__(self, index: Any, value: Any) -> None:
         if not self._writable:
             raise ValueError("A Node is read-only until setflags(write=True).")
+        if isinstance(value, Node) and not isinstance(self, Variable):
+            catch_up("writes into a Node")
+            value._require_no_gradient("An assignment to a Node's elements")
         core._indexing.assign(self, index, value)
+        self._note_overwritten()
+
+    def _note_overwritten(self) -> None:
+        """Its graph no longer gives its values. Ops that have used it keep the earlier ones."""
+        if self._recorded:
+            self._barrier = _OVERWRITTEN
 
     def _require_shape(self, shape: _layout.Shape) -> None:
         if shape != self.shape:
@@ -356,9 +402,6 @@ class Variable(Node):
         layer = self._layer
         return self._is_trained and (layer is None or layer.auto_update)
 
-    def copy(self) -> Self:
-        return _rebuild(type(self), _arrays.copied(self._data), self._flags())
-
     def _flags(self) -> dict[str, Any]:
         return {"_auto_update": self._auto_update, "weight_decay": self.weight_decay}
 
@@ -394,6 +437,14 @@ def _converted(value: Any, dtype: np.dtype) -> Array:
     if isinstance(value, Node) and array.dtype == dtype:
         return array.copy()
     return array._as(dtype)._dense(array._order)
+
+
+def transferred(array: Array, device: Device | None) -> Array:
+    """`array` on the host or on a GPU; itself if it is there. Between GPUs it goes directly."""
+    if not isinstance(array, GPUValue) or device is None:
+        return _arrays.moved(array, device)
+    _peers.connect(array._device.context, device.context)
+    return GPUValue._allocate(device, (0,), array.dtype)._from_peer(array)
 
 
 def array_of(value: Any, copy_variable: bool = True) -> Array:

@@ -6,11 +6,19 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from renom_like import _layout, core
-from renom_like.core._readable import Readable
+from renom_like.core._numpy import NumpyLike
 from renom_like.cuda._arithmetic import require_bools, unsupported
+from renom_like.cuda.gpuvalue import GPUValue
 
 if TYPE_CHECKING:
     from renom_like.core._node import Node
+
+_TAKEN = (NumpyLike, float, int, GPUValue)
+
+
+def _is_left_to(other: Any) -> bool:
+    """`__array_ufunc__ = None` is how an object tells arrays to leave operators to it."""
+    return other is None or isinstance(other, str) or getattr(other, "__array_ufunc__", 0) is None
 
 
 def _operator(op: str, reflected: bool = False) -> Any:
@@ -19,11 +27,11 @@ def _operator(op: str, reflected: bool = False) -> Any:
 
     def method(self: Operand, other: Any) -> Any:
         nonlocal apply
-        if other is None or isinstance(other, str):
+        if not isinstance(other, _TAKEN) and _is_left_to(other):
             return NotImplemented
         if apply is None:
             apply = getattr(core._operators, op)._apply
-        if type(other) is int:
+        if type(other) is int and self._data.dtype.kind not in "biu":
             other = float(other)
         return apply(other, self) if reflected else apply(self, other)
 
@@ -38,13 +46,15 @@ def _logical(symbol: str, op: str) -> Any:
     return method
 
 
-class Operand(Readable):
+class Operand(NumpyLike):
     """The base of Node that gives it those."""
 
     __add__, __radd__ = _operator("Add"), _operator("Add", reflected=True)
     __sub__, __rsub__ = _operator("Sub"), _operator("Sub", reflected=True)
     __mul__, __rmul__ = _operator("Mul"), _operator("Mul", reflected=True)
     __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("FloorDiv"), _operator("FloorDiv", reflected=True)
+    __mod__, __rmod__ = _operator("Mod"), _operator("Mod", reflected=True)
     __pow__, __rpow__ = _operator("Pow"), _operator("Pow", reflected=True)
     __lt__, __gt__ = _operator("Less"), _operator("Greater")
     __le__, __ge__ = _operator("LessEqual"), _operator("GreaterEqual")
@@ -53,8 +63,6 @@ class Operand(Readable):
     __or__ = __ror__ = _logical("|", "Or")
     __xor__ = __rxor__ = _logical("^", "NotEqual")
     # Left undefined, these would fall to an ndarray operand, and leave the graph unnoticed.
-    __mod__ = __rmod__ = unsupported("%")
-    __floordiv__ = __rfloordiv__ = unsupported("//")
     __lshift__ = __rlshift__ = unsupported("<<")
     __rshift__ = __rrshift__ = unsupported(">>")
 

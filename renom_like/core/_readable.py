@@ -1,4 +1,4 @@
-"""Lets Python, NumPy and other array libraries read a Node. None of this is recorded."""
+"""Lets Python and other array libraries read a Node. None of this is recorded."""
 
 from __future__ import annotations
 
@@ -14,29 +14,6 @@ from renom_like.core._trace import READS
 from renom_like.cuda import _exchange
 from renom_like.cuda.gpuvalue import GPUValue
 
-# ndarray's members that a Node answers with a value outside the graph.
-_NDARRAY_MEMBERS = frozenset({
-    "all", "any", "argmax", "argmin", "argsort", "astype", "clip", "cumprod", "cumsum",
-    "diagonal", "dot", "flat", "flatten", "item", "max", "mean", "min", "nonzero", "prod", "ravel",
-    "repeat", "round", "squeeze", "std", "sum", "swapaxes", "take", "tobytes", "tolist", "trace",
-    "var", "view",
-})  # fmt: skip
-# `ndarray + node` arrives as a ufunc; these go to the Node's own operator, or the reflected one.
-_OPERATORS: dict[Any, tuple[str, str]] = {
-    np.add: ("__add__", "__radd__"),
-    np.subtract: ("__sub__", "__rsub__"),
-    np.multiply: ("__mul__", "__rmul__"),
-    np.divide: ("__truediv__", "__rtruediv__"),
-    np.power: ("__pow__", "__rpow__"),
-    np.matmul: ("__matmul__", "__rmatmul__"),
-    np.less: ("__lt__", "__gt__"),
-    np.less_equal: ("__le__", "__ge__"),
-    np.greater: ("__gt__", "__lt__"),
-    np.greater_equal: ("__ge__", "__le__"),
-    np.equal: ("__eq__", "__eq__"),
-    np.not_equal: ("__ne__", "__ne__"),
-}
-
 
 class Readable:
     """Every read goes to `_data`, the one place where the values are."""
@@ -44,8 +21,6 @@ class Readable:
     _data: Array
     # Whether `_data` may be written in place later, which must not show in what was read.
     _changes = False
-    # With a data frame on the left, an operator still comes to the Node.
-    __pandas_priority__ = 10_000
 
     @property
     def shape(self) -> Shape:
@@ -87,7 +62,8 @@ class Readable:
         """`as_ndarray`, under the name that Keras scripts use."""
         return self.as_ndarray()
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def _values(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """The values on the host: a read-only view where that is safe, or else a copy."""
         shareable = isinstance(self._data, np.ndarray) and not self._changes
         if shareable and not copy and (dtype is None or dtype == self.dtype):
             view = self._data.view()
@@ -96,19 +72,6 @@ class Readable:
         if copy is False:
             raise ValueError("This Node cannot be read as an ndarray without a copy.")
         return self.as_ndarray().astype(dtype or self.dtype, copy=False)
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if method == "__call__" and not kwargs and ufunc in _OPERATORS:
-            direct, reflected = _OPERATORS[ufunc]
-            if inputs[0] is self:
-                return getattr(self, direct)(inputs[1])
-            return getattr(self, reflected)(inputs[0])
-        return _call_on_ndarrays(getattr(ufunc, method), inputs, kwargs)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if function in (np.shape, np.ndim, np.size) and len(args) == 1 and not kwargs:
-            return getattr(self, function.__name__)
-        return _call_on_ndarrays(function, args, kwargs)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._data.__dlpack_device__() if self._is_on_gpu else _exchange.HOST
@@ -136,11 +99,6 @@ class Readable:
         catch_up("lends an array to another library")
         return isinstance(self._data, GPUValue)
 
-    def __getattr__(self, name: str) -> Any:
-        if name in _NDARRAY_MEMBERS:
-            return getattr(self.__array__(), name)
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("A 0-d Node has no length.")
@@ -149,7 +107,7 @@ class Readable:
     def _item(self) -> Any:
         if self.size != 1:
             raise TypeError(f"Only a Node of one element is a number; this has shape {self.shape}.")
-        return self.__array__().item()
+        return self._values().item()
 
     def __float__(self) -> float:
         return float(self._item())
@@ -157,21 +115,26 @@ class Readable:
     def __int__(self) -> int:
         return int(self._item())
 
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu" or self.ndim:
+            raise TypeError("Only a 0-d Node of integers can stand for an int.")
+        return int(self._item())
+
     def __round__(self, digits: int | None = None) -> Any:
         return round(self._item(), digits)
 
     def __contains__(self, value: Any) -> bool:
-        return _read(value) in self.__array__()
+        return (value._values() if isinstance(value, Readable) else value) in self._values()
 
     def __bool__(self) -> bool:
-        return bool(self.__array__())
+        return bool(self._values())
 
     def __format__(self, specification: str) -> str:
         return format(self._item(), specification) if specification else str(self)
 
     def __str__(self) -> str:
         catch_up("prints a Node")
-        return repr(self) if isinstance(self._data, Placeholder) else str(self.__array__())
+        return repr(self) if isinstance(self._data, Placeholder) else str(self._values())
 
     def __repr__(self) -> str:
         catch_up("prints a Node")
@@ -179,23 +142,5 @@ class Readable:
         name = "Node" if name.startswith("_") else name
         if isinstance(self._data, Placeholder):
             return f"{name}(placeholder of shape {self.shape}, dtype={self.dtype})"
-        values = np.array2string(self.__array__(), separator=", ", prefix=f"{name}(")
+        values = np.array2string(self._values(), separator=", ", prefix=f"{name}(")
         return f"{name}({values}, dtype={self.dtype})"
-
-
-def _call_on_ndarrays(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    out = kwargs.get("out")
-    targets = list(out) if isinstance(out, tuple) else [out]
-    if function is np.copyto or getattr(function, "__name__", "") == "at":
-        targets.append(args[0])
-    if any(isinstance(target, Readable) for target in targets):
-        raise TypeError("NumPy cannot write into a Node. Use copy_from.")
-    return function(*_read(args), **{name: _read(value) for name, value in kwargs.items()})
-
-
-def _read(value: Any) -> Any:
-    if isinstance(value, Readable):
-        return value.__array__()
-    if isinstance(value, list):
-        return [_read(each) for each in value]
-    return tuple(map(_read, value)) if isinstance(value, tuple) else value

@@ -25,11 +25,12 @@ _FOREIGN = 0
 
 
 def call_outermost(model: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call a model that no other layer is calling, outside any step."""
+    """Call a model that no other layer is calling, outside a step of `fit` and its like."""
     start = next(sequence)
     with mode.within(model):
         output = function(*args, **kwargs)
-    if next(sequence) > start + 1 and not getattr(model, "auto_update", True):
+        is_inference = not mode.is_training and hasattr(model, "iter_models")
+    if is_inference and next(sequence) > start + 1:
         _cut_earlier_calls(model, output, start)
     return output
 

@@ -141,8 +141,8 @@ class Trainer:
         self._announce("backward")
         if not all(isinstance(loss, Node) and loss._is_live for loss in self.losses):
             raise ValueError(
-                "The loss does not depend on any trainable parameter. NumPy's functions leave "
-                "the graph: compute it with the library's ops."
+                "The loss does not depend on any trainable parameter. as_ndarray, float and "
+                "stop_gradient leave the graph: compute it with ops."
             )
         self.grads: list[Grads] = devices.gradients(self.losses)
         with mode.set(recording=False):

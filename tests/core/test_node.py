@@ -39,7 +39,14 @@ def test_python_and_numpy_read_a_node_outside_the_graph(device):
     np.testing.assert_array_equal(np.argmax(y, axis=1), x.argmax(1))
     assert np.allclose(y, x)
     assert np.shape(y) == (3, 4)
-    for value in (np.exp(y), y.astype(int), np.concatenate([y, y]), y.mean(0), rm.to_value(y)):
+    plain = rm.Node(y)
+    for value in (
+        np.exp(plain),
+        y.astype(int),
+        np.concatenate([plain, x]),
+        np.sinc(y),
+        rm.to_value(y),
+    ):
         assert type(value) is np.ndarray
     assert str(x[0, 0])[:4] in repr(y)
     x += y

@@ -23,7 +23,7 @@ class cube(rm.Node):
 FAULTS = {
     "own_op": (cube, "cube cannot be traced"),
     "branch": (lambda x: x if rm.sum(x) > 0 else -x, "reads a value on the host"),
-    "numpy": (lambda x: x - x.mean(), "reads a value on the host"),
+    "numpy": (lambda x: x - np.median(x), "reads a value on the host"),
     "dropout": (lambda x: rm.dropout(x, 0.5), "the op Drop .* random"),
     "regions": (lambda x: rm.roi_pool2d(x[:, None, None], np.zeros((1, 5))), "the op RoiPool"),
     "loop": (lambda x: rm.concat([row[None] for row in x], axis=0), "loop over the samples"),

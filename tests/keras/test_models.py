@@ -20,7 +20,7 @@ def fresh_names():
 
 
 def dropped(y):
-    return bool((np.asarray(y) == 0).any())
+    return bool((y == 0).any())
 
 
 class Wrapper(layers.Layer):
@@ -64,7 +64,7 @@ def test_an_unknown_size_may_meet_a_known_one():
 
 def test_a_symbolic_tensor_has_no_values():
     x = keras.Input((2,), batch_size=3, dtype="int32")
-    assert (x.shape, x.dtype, (x * 2).dtype, (x > 1).dtype) == ((3, 2), "int32", "float32", "bool")
+    assert (x.shape, x.dtype, (x * 2).dtype, (x > 1).dtype) == ((3, 2), "int32", "int32", "bool")
     for read in (np.asarray, float, bool, list, rm.relu):
         with pytest.raises(TypeError, match=r"KerasTensor is symbolic.*keras\.ops"):
             read(x)

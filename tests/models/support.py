@@ -13,7 +13,7 @@ class Scale(rm.Model):
         self.seen = []
 
     def forward(self, x):
-        self.seen.append(np.array(x))
+        self.seen.append(np.array(rm.to_value(x)))
         return x * self.params.w
 
     @property

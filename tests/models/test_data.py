@@ -313,7 +313,8 @@ def test_compile_names_a_mistake_and_leaves_the_model_uncompiled(settings, messa
         (lambda output, target: None, "returned None"),
         (lambda output, target: output - target, r"one for each sample: \(12,\)"),
         (lambda output, target: rm.mean(output), "samples cannot be weighted"),
-        (lambda output, target: np.asarray(output).mean(axis=1), "may have left the graph"),
+        (lambda output, target: np.asarray(output).mean(axis=1), "as_ndarray.*stop_gradient"),
+        (lambda output, target: output.as_ndarray().mean(axis=1), "does not depend on any"),
     ],
 )
 def test_a_loss_that_cannot_be_used(loss, message):

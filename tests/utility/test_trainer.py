@@ -109,4 +109,4 @@ def test_bad_arguments(data):
     with pytest.raises(ValueError, match="test_distributor has no samples"):
         Trainer(model, 1, squared, 2).train(data, data[:0])
     with pytest.raises(ValueError, match="does not depend on any trainable"):
-        Trainer(model, 1, lambda output, target: np.sum(output), 2).train(data)
+        Trainer(model, 1, lambda output, target: output.as_ndarray().sum(), 2).train(data)
