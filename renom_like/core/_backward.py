@@ -124,6 +124,7 @@ def backward(
         key, alive = id(node), weakref.ref(node)
         dy = grads._find(node)
         if dy is not None:
+            grads._op = node._recorded
             node._send_gradients(grads, array_of(dy), kwargs)
         if detach_graph:
             node._erase()

@@ -46,6 +46,8 @@ class Grads:
     _is_scaled = False
     # Whether the pass ended at a Node whose graph an earlier pass had erased.
     _meets_erased = False
+    # The number of the op that is sending its gradients.
+    _op = 0
 
     def __init__(self, *, _variables_only: bool = False) -> None:
         # Such gradients are for `update` alone, so they stay raw: see `Optimizer._apply`.
@@ -137,11 +139,14 @@ class Grads:
         return [
             variable
             for variable in self._variables.values()
-            if variable._is_trained and not getattr(variable._layer, "_prevent_update", False)
+            if (variable._is_trained or variable._is_updated)
+            and not getattr(variable._layer, "_prevent_update", False)
         ]
 
     def _wants(self, operand: Any) -> bool:
         if isinstance(operand, Variable):
+            if operand._switches and operand._is_updated:
+                return operand._learns_from(self._op)
             return operand._is_trained or not self._variables_only
         if not isinstance(operand, Node) or operand._constant:
             return False

@@ -283,11 +283,12 @@ class Node(Operand):
 
     @property
     def __deepcopy__(self) -> Any:
-        """A result passes its gradient on, unless it is a part of something else, such as a model's
-        state. Other Nodes are copied as they are pickled."""
+        """A result passes its gradient on, unless it is a part of something, such as a model, that
+        is copied between calls. Other Nodes are copied as they are pickled."""
         if not self._recorded and not isinstance(self._data, Placeholder):
             return None
-        return lambda memo: _rebuild(*self.__reduce__()[1]) if memo else self.__copy__()
+        is_part = lambda memo: memo and mode.model is None
+        return lambda memo: _rebuild(*self.__reduce__()[1]) if is_part(memo) else self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
         kind = type(self) if isinstance(self, Variable) else Node
@@ -344,6 +345,10 @@ class Variable(Node):
     # Its 16-bit copy, in mixed precision. One whose memory others can write to has none.
     _rounded: Rounded | None = None
     _is_shared = False
+    # When it was frozen or thawed while graphs held it, and whether it was trained until then.
+    _switches: tuple[tuple[int, bool], ...] = ()
+    # Whether a `forward` has frozen it, after ops that it still learns from.
+    _was_frozen_in_call = False
 
     def __new__(
         cls,
@@ -368,17 +373,18 @@ class Variable(Node):
     @weight_decay.setter
     def weight_decay(self, value: float | None) -> None:
         vars(self)["weight_decay"] = _decay(value)
-        _changes.note()
+        _changes.note_edit(self)
+        _changes.note(self)
 
     def _replace(self, data: Array) -> None:
         if isinstance(self._data, GPUValue):  # a captured step may have its address
             self._rounded, self._is_shared = None, False
-            _changes.note()
+            _changes.note(self)
         super()._replace(data)
 
     def _shared(self) -> Array:
         if self._rounded:
-            _changes.note()
+            _changes.note(self)
         self._rounded, self._is_shared = None, True
         return self._data
 
@@ -396,6 +402,16 @@ class Variable(Node):
     def _is_trained(self) -> bool:
         layer = self._layer
         return self._auto_update and (layer is None or layer._trainable)
+
+    @property
+    def _is_updated(self) -> bool:
+        """Whether an update applies a gradient that it has."""
+        return self._was_frozen_in_call or self._is_trained
+
+    def _learns_from(self, op: float) -> bool:
+        """Whether it was trained when the op of that number was recorded, and is updated."""
+        was_trained = next((was for at, was in self._switches if at > op), self._is_trained)
+        return was_trained and self._is_updated
 
     @property
     def _is_live(self) -> bool:

@@ -68,7 +68,7 @@ def rounded(variable: Any, dtype: np.dtype) -> GPUValue:
     if chores is None:
         if is_missing:
             copy = variable._rounded = Rounded(variable._data, dtype)
-            _changes.note()  # a captured update must write it from now on
+            _changes.note(variable)  # a captured update must write it from now on
         copy.refresh()
         return copy.array
     if is_missing or copy._written_in is chores:
