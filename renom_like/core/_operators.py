@@ -10,7 +10,7 @@ import numpy as np
 from renom_like import _dtypes
 from renom_like._dtypes import BOOL, INT32
 from renom_like._layout import Shape
-from renom_like.core._arrays import Array, copied
+from renom_like.core._arrays import Array, cast, copied
 from renom_like.core._elementwise import Elementwise, unchanged
 from renom_like.core._integers import IntegerFormula, integer_type
 from renom_like.core._mixed import Role
@@ -123,6 +123,13 @@ class _Comparison(Elementwise):
     def _common_type(cls, operands: Sequence[Any]) -> np.dtype:
         dtypes = (each.dtype for each in operands if isinstance(each, Node))
         return _dtypes.common_float(dtypes, _dtypes.FLOAT64)
+
+    @classmethod
+    def _operand(cls, value: Any, common: np.dtype) -> Any:
+        """A number is rounded as the array's values were, or 0.1 would equal no 16-bit float."""
+        operand = super()._operand(value, common)
+        is_narrow = type(operand) is float and common.itemsize == 2
+        return float(cast(np.array(operand), common)) if is_narrow else operand
 
     @classmethod
     def _prepared(cls, inputs: Sequence[Any], common: np.dtype, device: Device | None) -> list[Any]:

@@ -64,6 +64,8 @@ class Ramp(Source):
 
 def filled(shape: Shape, value: float, dtype: np.dtype | None = None) -> Node:
     dtype = np.dtype(config.precision) if dtype is None else dtype
+    if dtype.kind in "iu" and not np.iinfo(dtype).min - 1 < value < np.iinfo(dtype).max + 1:
+        raise OverflowError(f"The number {value} does not fit in {dtype}.")
     if _dtypes.is_long(value) and _dtypes.is_exact(dtype):  # a Ramp would round it
         return Broadcast(constant(np.array(value, dtype)), shape)
     return Ramp(value, 0, shape, dtype)

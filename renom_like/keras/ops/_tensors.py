@@ -77,6 +77,7 @@ def _plain(function: F) -> F:
 
 def tensor(x: Any) -> Node:
     """A Node as it is, and anything else in Keras's types: Python's integers become int32."""
+    x = int(x) if isinstance(x, np.int64) else x
     if isinstance(x, Node | np.ndarray | np.generic | GPUValue):
         return constant(x)
     if isinstance(x, int | float):
