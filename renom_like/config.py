@@ -67,8 +67,8 @@ def _put(settings: dict[str, Any]) -> None:
 
 
 def _note_change() -> None:
-    _changes.note()
-    _changes.note_edit()  # `precision` shows in a trace
+    _changes.note(sys.modules[__name__])
+    _changes.note_edit(sys.modules[__name__])  # `precision` shows in a trace
 
 
 class _CheckedModule(types.ModuleType):

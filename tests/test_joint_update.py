@@ -65,10 +65,11 @@ def test_a_resnets_worth_of_tensors_is_one_launch(name, items, simulator, pool):
     weights, optimizer = variables([(2, 3)] * 161), RULES[name][0]()
     gradients = [rm.GPUValue(normal(3, 2)).T for _ in weights]
     apply(optimizer, weights, gradients)
-    changes = _changes.count
+    version = _changes.Version()
+    version.watch([optimizer, *weights])
     with simulator.counting() as added:
         apply(optimizer, weights, gradients)
-    assert added["kernel_launches"] == items and _changes.count == changes
+    assert added["kernel_launches"] == items and not version.changes
     assert not any(added[key] for key in ("synchronizations", "bytes_to_device", "allocations"))
 
 
@@ -170,10 +171,13 @@ def test_what_a_prepared_step_is_told_of(gpu):
     optimizer, (w,) = rm.Adam(), variables([(2,)])
     apply(optimizer, [w], [normal(2)])
 
+    version = _changes.Version()
+    version.watch([optimizer, w, rm.config])
+
     def is_noted(change):
-        before = _changes.count
+        before = version.changes
         change()
-        return _changes.count != before
+        return version.changes != before
 
     assert not is_noted(lambda: setattr(optimizer, "learning_rate", 0.5))
     assert not is_noted(lambda: apply(optimizer, [w], [normal(2)]))

@@ -74,7 +74,7 @@ class GradientSum(Exchange):
         positions = {id(each): position for position, each in enumerate(self._parameters)}
         last_ops: dict[int, int] = {}
         for operand, op in uses:
-            if isinstance(operand, Variable) and operand._is_trained:
+            if isinstance(operand, Variable) and operand._learns_from(op):
                 if id(operand) in positions:
                     last_ops.setdefault(positions[id(operand)], op)
                 elif operand._layer is not None or grads._variables_only:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from renom_like import _changes
 from renom_like.core._node import Node
 from renom_like.cuda._switches import current_device, use_device
 from renom_like.layers._base import Layer, found_in
@@ -20,6 +21,7 @@ from renom_like.saving._sizing import is_unbuilt
 
 L = TypeVar("L", bound=Layer)
 
+_SWITCHES = ("auto_update", "inference", "_prevent_update")
 _LOCKS = {type(make()): make for make in (threading.Lock, threading.RLock)}
 
 
@@ -95,6 +97,17 @@ def mirror(source: Any, replica: Any) -> None:
     What the original has dropped, such as recurrent state, is dropped too.
     """
     given, own = vars(source), vars(replica)
-    for name in own.keys() - given.keys() - {"_device_id", "_params"}:
-        del own[name]
-    own.update((k, v) for k, v in given.items() if is_plain(v) and k != "_device_id")
+    if isinstance(source, Layer):  # a replica's thread is in none of this thread's blocks
+        given = given | {name: getattr(source, name) for name in _SWITCHES}
+    for name in own.keys() - given.keys() - {"_device_id", "_params", "_measured", "_prepared"}:
+        delattr(replica, name)
+    for name, value in given.items():
+        is_new = is_plain(value) and (
+            type(own.get(name, own)) is not type(value) or own[name] != value
+        )
+        if is_new and name not in ("_device_id", "_measured"):
+            if hasattr(getattr(type(replica), name, None), "__set__"):
+                own[name] = value  # it has been through the setter
+                _changes.note_edit(replica)
+            else:
+                setattr(replica, name, value)

@@ -13,15 +13,17 @@ from renom_like._settings import flag
 from renom_like.core import _arrays
 from renom_like.errors import ShapeError
 from renom_like.keras import _symbolic, initializers
+from renom_like.layers._freezing import freezing
 
 
 class Variable(core.Variable):
     """A weight, from its values, or from an initialiser and a shape. It is a Node."""
 
     name = "variable"
-    regularizer: Any = None
     # Whether it was made with trainable=False, which puts it last in its layer's `weights`.
     _is_state = False
+    # Whether it was made trainable after its layer was frozen, as to tune the biases alone.
+    _is_thawed = False
 
     def __new__(
         cls,
@@ -54,8 +56,29 @@ class Variable(core.Variable):
 
     @trainable.setter
     def trainable(self, value: bool) -> None:
-        self._auto_update = flag("trainable", value)
-        _changes.note()
+        trainable = flag("trainable", value)
+        with freezing([self], trainable):
+            self._auto_update = trainable
+            self._is_thawed = trainable and not getattr(self._layer, "_trainable", True)
+
+    @property
+    def _is_trained(self) -> bool:
+        layer = self._layer
+        return self._auto_update and (layer is None or layer._trainable or self._is_thawed)
+
+    def _follow_layer(self, trainable: bool) -> None:
+        """As in Keras, assigning a layer's `trainable` overrides that of its weights."""
+        self._is_thawed = False
+        self._auto_update |= trainable and not self._is_state
+
+    @property
+    def regularizer(self) -> Any:
+        return vars(self).get("regularizer")
+
+    @regularizer.setter
+    def regularizer(self, value: Any) -> None:
+        vars(self)["regularizer"] = value
+        _changes.note_edit(self)
 
     @property
     def path(self) -> str:
@@ -80,7 +103,7 @@ class Variable(core.Variable):
 
     def _flags(self) -> dict[str, Any]:
         own = {"name": self.name, "regularizer": self.regularizer, "_is_state": self._is_state}
-        return super()._flags() | own
+        return super()._flags() | own | {"_is_thawed": self._is_thawed}
 
 
 def _initial_values(initializer: Any, shape: Any, dtype: np.dtype, order: Shape | None) -> Any:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from renom_like._changes import Watched
 from renom_like._registry import Configurable
 from renom_like._settings import checked
 from renom_like.core._node import Node
@@ -23,7 +24,7 @@ __all__ = [
 ]
 
 
-class Regularizer(_lookup.Configured, Configurable):
+class Regularizer(Watched, _lookup.Configured, Configurable):
     """A subclass of the user's defines `__call__(x)`."""
 
     _KEY_PREFIX = "keras.regularizers."

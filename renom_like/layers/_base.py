@@ -23,12 +23,13 @@ from renom_like.core._node import Node, Variable
 from renom_like.core._op import as_operand
 from renom_like.cuda._switches import use_device
 from renom_like.errors import ShapeError
+from renom_like.layers._freezing import freezing
 from renom_like.layers._holders import PLAIN, Indirect, found_among
 from renom_like.layers._holders import found_in as found_in
 from renom_like.layers._inference import call_outermost
 from renom_like.layers._params import Params
 from renom_like.layers._replicas import ATTRIBUTE, Replicable
-from renom_like.layers._switching import switched
+from renom_like.layers._switching import Switch, lending_if_outermost, switched
 
 DEFAULT_INITIALIZER = GlorotNormal()
 # Importing `keras` sets it. `keras_form(layer, args, kwargs)` gives what to call in the place of a
@@ -46,6 +47,14 @@ def call_layer(layer: Any, function: Callable[..., Any], *args: Any, **kwargs: A
     try:
         if mode.trace:
             return mode.trace.call(layer, function, *args, **kwargs)
+        if (
+            mode.recording
+            and isinstance(layer, Layer)
+            and not layer.auto_update
+            and _is_fed(args, kwargs)
+        ):
+            with switched([layer], "_has_live_input", True):
+                return function(*args, **kwargs)
         return function(*args, **kwargs)
     except ShapeError as error:
         # The innermost layer gives its kind, and each one around it the name of the one before.
@@ -57,6 +66,15 @@ def call_layer(layer: Any, function: Callable[..., Any], *args: Any, **kwargs: A
             error._path = (next(names, "?"), *error._path)
         vars(error)["_layer_id"] = id(layer)
         raise
+
+
+def _is_fed(args: Any, kwargs: dict[str, Any]) -> bool:
+    """Whether a layer outside `train()` is given a live Node, in a loop of the user's.
+
+    Its ops on that Node are recorded. So must be those on its weights alone, such as a reshape.
+    """
+    is_live = any(isinstance(each, Node) and each._is_live for each in (*args, *kwargs.values()))
+    return is_live and getattr(mode.model, "_measured", None) is None
 
 
 def _call_on_its_gpu(layer: Any, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -84,11 +102,12 @@ class Layer(Watched, Replicable, Configurable):
     Its children are the layers among its attributes, in containers and plain objects too.
     """
 
-    auto_update = False
-    inference = False
-    _prevent_update = False
+    auto_update: Any = Switch(False)
+    inference: Any = Switch(False)
+    _prevent_update: Any = Switch(False)
+    _has_live_input: Any = Switch(False)
     _trainable = True
-    _READ_LATE: tuple[str, ...] = ("auto_update", "_trainable")
+    _READ_LATE: tuple[str, ...] = ()
     # A new layer, or a copy, has a plain mapping here until `params` is first read.
     _params: Any = types.MappingProxyType({})
     # The names of attributes that are saved with the parameters, such as running statistics.
@@ -115,7 +134,7 @@ class Layer(Watched, Replicable, Configurable):
     def params(self) -> Params:
         """Its own parameters, by name. Assigning `{}` makes a layer initialise again."""
         if not isinstance(self._params, Params):
-            self.params = self._params
+            vars(self)["_params"] = Params(self, self._params)  # which is no edit
         return self._params
 
     @params.setter
@@ -186,17 +205,20 @@ class Layer(Watched, Replicable, Configurable):
                 setattr(layer, name, value)
 
     def _setting(self, name: str, value: Any) -> AbstractContextManager[Self]:
-        return switched(self, name, value)
+        """A block in which it and its descendants have this value, as this thread sees them."""
+        return switched(list(self.iter_models()), name, value)
 
     @contextmanager
     def train(self) -> Iterator[Self]:
         """Within this block, ops on its parameters are recorded for `grad`."""
-        with self._setting("auto_update", True), mode.within(self):
+        with lending_if_outermost(), self._setting("auto_update", True), mode.within(self):
             yield self
 
-    def prevent_update(self) -> AbstractContextManager[Self]:
+    @contextmanager
+    def prevent_update(self) -> Iterator[Self]:
         """Within this block, `Grads.update` leaves its parameters alone."""
-        return self._setting("_prevent_update", True)
+        with lending_if_outermost(), self._setting("_prevent_update", True):
+            yield self
 
     @property
     def trainable(self) -> bool:
@@ -205,9 +227,14 @@ class Layer(Watched, Replicable, Configurable):
 
     @trainable.setter
     def trainable(self, value: bool) -> None:
-        for layer in list(self.iter_models()):
-            layer._trainable = flag("trainable", value)
-            layer._hold_frozen()
+        trainable, weights = flag("trainable", value), self._parameters()
+        with freezing(weights, trainable):
+            for layer in list(self.iter_models()):
+                layer._trainable = trainable
+                layer._hold_frozen()
+            for weight in weights:
+                if hasattr(weight, "_follow_layer"):
+                    weight._follow_layer(trainable)
 
     def _hold_frozen(self) -> None:
         """A Variable asks its owner if it is trained, so a frozen layer owns its attributes too."""

@@ -18,6 +18,7 @@ from renom_like.errors import ShapeError
 from renom_like.layers._base import DEFAULT_INITIALIZER, Parametrized, Weighted
 from renom_like.layers._dense import Dense
 from renom_like.layers._standardize import Standardize
+from renom_like.operation._composed import over_norm
 
 # What ReNom adds to a deviation or a norm, outside the root.
 _MARGIN = 1e-5
@@ -133,7 +134,7 @@ def l2_norm(x: Any, w: Any) -> Node:
     """w * x / (norm + 1e-5), with the norm of x (N, C, ...) over axis 1 and one w a channel."""
     x = constant(x)
     check_batch(x.shape)
-    unit = Standardize(x, None, None, (1,), margin=_MARGIN, centred=False)
+    unit = over_norm(x, 1, _MARGIN)
     return unit * _per_channel(x.shape, "w", w)
 
 
@@ -183,5 +184,5 @@ class WeightNormalize(Dense):
         self.params.update(gain=Variable(self._gain * ones), bias=Variable(ones))
 
     def forward(self, x: Any) -> Node:
-        direction = Standardize(self.params.w, None, None, (0, 1), centred=False)
+        direction = over_norm(self.params.w, None)
         return dot._apply(x, direction * self.params.gain, self.params.bias)

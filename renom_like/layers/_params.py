@@ -21,15 +21,15 @@ class Params(dict[str, Node]):
     def __setitem__(self, name: str, value: Any) -> None:
         if isinstance(value, Variable):
             value._owner = self._layer
-        _changes.note_edit()
+        _changes.note_edit(self._layer())
         super().__setitem__(name, value if isinstance(value, Node) else Node(value))
 
     def __delitem__(self, name: str) -> None:
-        _changes.note_edit()
+        _changes.note_edit(self._layer())
         super().__delitem__(name)
 
     def pop(self, *arguments: Any) -> Any:
-        _changes.note_edit()
+        _changes.note_edit(self._layer())
         return super().pop(*arguments)
 
     def update(self, *args: Any, **kwargs: Any) -> None:

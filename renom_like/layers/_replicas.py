@@ -10,7 +10,6 @@ from renom_like.core import _arrays
 from renom_like.core._arrays import Array
 from renom_like.core._grads import Grads
 from renom_like.core._node import Node, Variable, array_of
-from renom_like.cuda import _peers
 from renom_like.cuda._device import Device, checked_device_id, devices_in_use, get_device
 from renom_like.cuda._switches import is_cuda_active
 from renom_like.cuda.gpuvalue import GPUValue
@@ -23,10 +22,9 @@ Values = tuple[dict[str, Any], dict[str, Node], dict[str, Any]]
 
 
 def transferred(array: Array, device: Device | None) -> Array:
-    """`array` on the host or on a GPU; itself if it is there. Between GPUs it goes directly."""
+    """`array` on the host or on a GPU; itself if it is there."""
     if not isinstance(array, GPUValue) or device is None:
         return _arrays.moved(array, device)
-    _peers.connect(array._device.context, device.context)
     return GPUValue._allocate(device, (0,), array.dtype)._from_peer(array)
 
 

@@ -1,75 +1,128 @@
-"""Sets a switch of a model's layers for a block. Threads' blocks may end in any order."""
+"""Attributes such as `inference`, which a block sets for its own thread alone."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import threading
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from renom_like import _changes
+from renom_like._mode import mode
+from renom_like.layers._freezing import catch_up_if_used
+
+# An attribute's name, and its value for each layer, by id.
+Block = tuple[str, dict[int, Any]]
 
 
-class _Block(NamedTuple):
-    """`before` has each layer, by id, with the value to give back to it."""
-
-    thread: int
-    name: str
-    before: dict[int, tuple[Any, Any]]
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        # Those that have not ended, from the latest.
+        self.blocks: list[Block] = []
 
 
-_lock = threading.RLock()
-# The blocks that have not ended, by id, from the earliest.
-_open: dict[int, _Block] = {}
+_thread = _Thread()
+# The blocks of each thread that is in `lending`.
+_lent: dict[object, list[Block]] = {}
+
+
+class Switch:
+    """Within a block it has the block's value, and an assignment lasts until the block ends.
+
+    Outside, its value is in `vars`, where copies and files find it.
+    """
+
+    def __init__(self, default: Any) -> None:
+        self._default = default
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, layer: Any, kind: Any = None) -> Any:
+        if layer is None:
+            return self._default
+        key, blocks = id(layer), _thread.blocks
+        if _lent and not blocks:
+            blocks = [block for each in list(_lent.values()) for block in each.copy()]
+        for name, values in blocks:
+            if name == self._name and key in values:
+                return values[key]
+        return layer.__dict__.get(self._name, self._default)
+
+    def __set__(self, layer: Any, value: Any) -> None:
+        _before_switching([layer], self._name, {id(layer): value})
+        for name, values in _thread.blocks:
+            if name == self._name and id(layer) in values:
+                values[id(layer)] = value
+                break
+        else:
+            vars(layer)[self._name] = value
+        _changes.note_edit(layer)
+
+    def __delete__(self, layer: Any) -> None:
+        del vars(layer)[self._name]
+
+
+def _before_switching(layers: Sequence[Any], name: str, values: dict[int, Any]) -> None:
+    """An op asks whether its weights are live as it runs, which in a traced step is later."""
+    if mode.trace and name == "auto_update":
+        changed = [each for each in layers if each.auto_update != values[id(each)]]
+        catch_up_if_used([w for each in changed for w in each._own_parameters().values()])
 
 
 @contextlib.contextmanager
-def switched(model: Any, name: str, value: Any) -> Iterator[Any]:
-    layers = list(model.iter_models())
-    before: dict[int, tuple[Any, Any]] = {}
-    block = _Block(threading.get_ident(), name, before)
+def switched(layers: Sequence[Any], name: str, value: Any) -> Iterator[Any]:
+    """Give the layers this value for a block. The first is the model of the others."""
+    values = dict.fromkeys(map(id, layers), value)
+    before = {id(each): getattr(each, name) for each in layers}
+    _before_switching(layers, name, values)
+    blocks, plain = _thread.blocks, []
     try:
-        with _lock:
-            before.update({id(layer): (layer, getattr(layer, name)) for layer in layers})
-            _open[id(block)] = block
-            for layer in layers:
+        blocks.insert(0, (name, values))
+        for layer in layers:
+            if before[id(layer)] is not value and getattr(layer, name) is not value:  # no `Switch`
+                plain.append((layer, before[id(layer)]))
                 setattr(layer, name, value)
-        yield model
-    except GeneratorExit:
-        # A Ctrl-C struck as the block began or ended, so this runs after the blocks around it
-        # have put their own values back.
-        for key in [key for key, (_, earlier) in before.items() if earlier == value]:
-            del before[key]
-        raise
+        _note_difference(layers[0], before, values)
+        yield layers[0]
+        _before_switching(layers, name, before)
     finally:
         try:
-            with _lock:
-                _end(block)
+            blocks[:] = [each for each in blocks if each[1] is not values]
         except KeyboardInterrupt:
-            with _lock:
-                _end(block)
+            blocks[:] = [each for each in blocks if each[1] is not values]
             raise
+        finally:
+            for layer, earlier in plain:
+                setattr(layer, name, earlier)
+            _note_difference(layers[0], before, values)
 
 
-def _end(block: _Block) -> None:
-    """A layer that another thread has switched since is left to that thread. It may be redone."""
-    if id(block) not in _open:
-        return
-    blocks, at = list(_open.values()), list(_open).index(id(block))
-    later = [b.before for b in blocks[at:] if b.name == block.name and b.thread != block.thread]
-    for key, (layer, earlier) in block.before.items():
-        heir = next((each for each in later if key in each), None) if later else None
-        if heir is None:
-            setattr(layer, block.name, earlier)
-        else:
-            heir[key] = layer, earlier
-    del _open[id(block)]
+def _note_difference(model: Any, before: dict[int, Any], values: dict[int, Any]) -> None:
+    if before != values:
+        _changes.note_edit(model)
+
+
+@contextlib.contextmanager
+def lending() -> Iterator[None]:
+    """Threads that have no block follow this one's, since a `forward` may hand work to them."""
+    key = object()
+    try:
+        _lent[key] = _thread.blocks
+        yield
+    finally:
+        _lent.pop(key, None)
+
+
+def lending_if_outermost() -> contextlib.AbstractContextManager[None]:
+    """For a block of the user's. Those within `fit` and `predict` stay their thread's own."""
+    return contextlib.nullcontext() if _thread.blocks else lending()
 
 
 def _forget_other_threads() -> None:
-    global _lock
-    _lock = threading.RLock()
-    for key in [key for key, block in _open.items() if block.thread != threading.get_ident()]:
-        del _open[key]
+    for key in [key for key, blocks in _lent.items() if blocks is not _thread.blocks]:
+        del _lent[key]
 
 
 os.register_at_fork(after_in_child=_forget_other_threads)

@@ -1,53 +1,40 @@
-"""Tells whether a step runs the library's code alone, so that one trace of it stays true."""
+"""Tells whether a step or a callback runs the library's code alone."""
 
 from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Iterable
 from typing import Any
 
 from renom_like._registry import is_ours
-from renom_like.core._node import Node
-
-# Attributes that no traced code calls.
-_ASIDE = ("_origin", "_initializer", "_owner", "_prepared", "history", "optimizer", "unchecked")
-
-
-def is_built_in(model: Any) -> bool:
-    """Whether its layers, losses and metrics reach no class or function of a user's."""
-    seen: set[int] = set()
-    waiting = [model]
-    while waiting:
-        value = waiting.pop()
-        if id(value) in seen:
-            continue
-        seen.add(id(value))
-        if callable(value) and not _is_our_callable(value):
-            return False
-        waiting += _held_by(value)
-    return True
+from renom_like.layers._base import Layer
+from renom_like.models._contents import contents_of
+from renom_like.optimizer._base import Optimizer
 
 
-def _is_our_callable(value: Any) -> bool:
-    if isinstance(value, functools.partial | types.MethodType):
-        return True  # what it holds decides
-    return is_ours(value if isinstance(value, type | types.FunctionType) else type(value))
+def built_in_contents(model: Any) -> list[Any] | None:
+    """All that its trace depends on; or None if that has a class or a function of a user's."""
+    found = []
+    for each in contents_of(model, but=Optimizer, with_data=True):
+        if _is_users_code(each):
+            return None
+        found.append(each)
+    return found
 
 
-def _held_by(value: Any) -> Iterable[Any]:
-    if isinstance(value, dict):
-        return value.values()
-    if isinstance(value, list | tuple):
-        return value
-    if isinstance(value, functools.partial):
-        return value.func, value.args, value.keywords
-    if isinstance(value, types.MethodType):
-        return value.__func__, value.__self__
-    if isinstance(value, types.FunctionType):
-        return [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
-    if isinstance(value, Node):  # a weight may carry its regulariser
-        return [v for name, v in vars(value).items() if callable(v) and name not in _ASIDE]
-    if isinstance(value, type) or not is_ours(type(value)):
-        return ()
-    return [each for name, each in getattr(value, "__dict__", {}).items() if name not in _ASIDE]
+def runs_users_code(callback: Any) -> bool:
+    """Such a callback may edit the model, or write to the data."""
+    held = [each for each in vars(callback).values() if not isinstance(each, Layer | type)]
+    return not is_ours(type(callback)) or any(map(callable, held))
+
+
+def edits_between_steps(callbacks: Any, kind: str) -> bool:
+    """Whether a `CallbackList` runs a user's code between two steps of that kind."""
+    hooks = f"on_{kind}_batch_begin", f"on_{kind}_batch_end"
+    return any(any(map(m._listens_to, hooks)) and runs_users_code(m) for m in callbacks.members)
+
+
+def _is_users_code(value: Any) -> bool:
+    if not callable(value) or isinstance(value, functools.partial | types.MethodType):
+        return False  # what it holds decides
+    return not is_ours(value if isinstance(value, type | types.FunctionType) else type(value))

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from renom_like import _changes, _random
+from renom_like import _random, config
+from renom_like._changes import Version
 from renom_like.core._backward import current_exchange
 from renom_like.core._mixed import is_weak
 from renom_like.core._node import Node
@@ -31,6 +31,7 @@ from renom_like.models import _batches
 from renom_like.models._batches import Rows
 from renom_like.models._program import Program
 from renom_like.models._resident import Resident, resident_for
+from renom_like.models._watching import nodes_of, parts_of
 
 # How many graphs a model keeps on a device. The one that was used longest ago goes first.
 MOST_GRAPHS = 16
@@ -143,28 +144,29 @@ class _Attempts:
 class Captures:
     """A model's graphs on one device. They share the memory of their intermediate results."""
 
-    def __init__(self, device: Device, say: Callable[[str], None]) -> None:
+    def __init__(self, device: Device, version: Version, say: Callable[[str], None]) -> None:
         self._device = device
+        self._version = version
         self._say = weakref.WeakMethod(say)
         self._arena = Arena(device.pool)
         self._attempts: collections.OrderedDict[Any, _Attempts] = collections.OrderedDict()
         self._eager_steps = 0
-        self._changes = _changes.count
-        # Hold it during a step: two threads' steps would use the same memory.
-        self.lock = threading.RLock()
+        self._changes = self._version.changes
 
     def step(
         self,
         program: Program,
         batch: Any,
         leaves: Sequence[Node],
-        minimize: Minimize,
-        optimizer: Any,
+        model: Any,
+        trains: bool,
         is_capturable: bool,
+        whose: int,
     ) -> list[GPUValue]:
-        """Take one step, and return its kept values."""
-        if self._changes != _changes.count:
-            self._changes = _changes.count
+        """Take one step, and return its kept values. Graphs are kept apart by `whose`."""
+        minimize, optimizer = (model.minimize, model.optimizer) if trains else (None, None)
+        if self._changes != self._version.changes:
+            self._changes = self._version.changes
             for each in self._attempts.values():
                 each.graph = None  # it is of no more use, and may hold what has been replaced
         resident = self._resident_for(batch)
@@ -172,14 +174,18 @@ class Captures:
         exchange = current_exchange()
         sharing = exchange and (exchange.kind(), _random.share())
         gathering = resident and (batch.stride, resident.orders)
-        key = program, id(optimizer), phase, gathering, sharing
+        key = program, whose, id(optimizer), phase, gathering, sharing
         attempts = self._attempts.get(key) or self._add(key)
         self._attempts.move_to_end(key)
         if phase is None:
             self._give_up(attempts, "has an optimiser of your own")
-        is_warm = attempts.changes == _changes.count and is_capturable and not attempts.is_hopeless
+        is_warm = (
+            attempts.changes == self._version.changes and is_capturable and not attempts.is_hopeless
+        )
         if is_warm and (not minimize or not exchange or exchange.repeats(attempts.notes)):
             if attempts.graph is None:
+                # A graph has their addresses and their settings.
+                self._version.watch([config, *parts_of(model), *nodes_of(model), *leaves])
                 self._capture(attempts, program, batch, resident, leaves, minimize)
             if attempts.graph and attempts.graph.fits(leaves):
                 if (kept := attempts.graph.replay(batch, resident, leaves)) is not None:
@@ -189,7 +195,7 @@ class Captures:
         attempts.graph = resident = None  # the eager step may need their memory
         kept = self._run(program, batch, leaves, minimize)
         attempts.arrays = [weakref.ref(leaf._data) for leaf in leaves]
-        attempts.changes, attempts.notes = _changes.count, exchange and exchange.notes()
+        attempts.changes, attempts.notes = self._version.changes, exchange and exchange.notes()
         self._eager_steps += not attempts.is_hopeless
         if self._eager_steps == _PATIENCE:
             self._tell("differs from batch to batch, in a shape, a number or a setting")
@@ -271,7 +277,7 @@ class Captures:
         except CudaError as error:
             self._give_up(attempts, f"could not be captured ({error})")
         else:
-            if attempts.changes == _changes.count and graph.fits(leaves):
+            if attempts.changes == self._version.changes and graph.fits(leaves):
                 attempts.graph = graph
             else:
                 self._fail(attempts, "makes new state at each batch")

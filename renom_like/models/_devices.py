@@ -27,9 +27,10 @@ from renom_like.distributed._team import Team
 from renom_like.errors import CudaError
 from renom_like.layers._base import name_of
 from renom_like.models._batches import Rows, arrays_of, size_of
+from renom_like.models._contents import contents_of, is_large
 from renom_like.models._shared_callbacks import RankCallbacks
 from renom_like.models._sharing import Alone, Replica, Shared
-from renom_like.models._watching import nodes_of, parts_of
+from renom_like.models._watching import mirrored_parts, nodes_of, parts_of
 from renom_like.optimizer._base import Optimizer
 
 if TYPE_CHECKING:
@@ -112,17 +113,22 @@ class _Gpus(Shared):
 
     def _align(self, has_changed: bool) -> None:
         model = self.model
-        if not has_changed:
-            for index in range(1, self.count):
-                for pair in zip(
-                    parts_of(model), parts_of(self._replicas[index].model), strict=True
-                ):
-                    mirror(*pair)
-            return
+        if has_changed:
+            self._replicate()
+        parts = mirrored_parts(model)
+        for replica in (self._replicas[index].model for index in range(1, self.count)):
+            for pair in zip(parts, mirrored_parts(replica), strict=True):
+                mirror(*pair)
+            measured = None if model._measured is None else replica._layers_metrics()
+            vars(replica)["_measured"] = measured
+
+    def _replicate(self) -> None:
+        model = self.model
         self._replicas = {0: Replica(model)}
         for node in model._parameters(with_statistics=True):
             node.to_gpu()
-        shared = [model.history, model._compiled and model._compiled.unchecked]
+        shared: list[Any] = [model.history, model._compiled and model._compiled.unchecked]
+        shared += filter(is_large, contents_of(model))
         for index, device_id in enumerate(self._device_ids[1:], 1):
             replica = replica_of(model, device_id, shared)
             if replica._compiled is not None:

@@ -98,6 +98,13 @@ class DirectStep:
             is_reached = any(recorded) and not own.is_aside
             self._forwards.append(_forward_of(step, own, wanted if is_reached else None))
         self._exposed = _exposed_to_statistics(steps, instructions)
+        # The places of the weights in `prevent_update()`. A listing says which those are.
+        self._held = {
+            place
+            for step, own in zip(steps, instructions, strict=True)
+            for each, place in zip(step.operands, own.operands, strict=True)
+            if isinstance(each, Variable) and getattr(each._layer, "_prevent_update", False)
+        }
         # A loss that depends on no weight is for `minimize` to explain.
         self.is_usable = loss is None or loss in live
 
@@ -141,8 +148,7 @@ class DirectStep:
         found = {self._loss: np.ones(loss.shape, loss.dtype)}
         while tape:
             _send_gradients(*tape.pop(), found)
-        pairs = [(given[place], gradient) for place, gradient in found.items()]
-        return [pair for pair in pairs if not getattr(pair[0]._layer, "_prevent_update", False)]
+        return [(given[at], gradient) for at, gradient in found.items() if at not in self._held]
 
 
 def _send_gradients(backward: _Backward, saved: Saved, found: dict[int, np.ndarray]) -> None:

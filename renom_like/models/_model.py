@@ -8,12 +8,13 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any
 
 from renom_like import saving
-from renom_like._registry import is_ours
 from renom_like._settings import whole_number
-from renom_like.callbacks._base import Callback, CallbackList, LambdaCallback, as_floats
+from renom_like.callbacks._base import Callback, CallbackList, as_floats
 from renom_like.callbacks._history import History
 from renom_like.callbacks._progress import Progress
+from renom_like.layers._switching import Switch
 from renom_like.models import _loops
+from renom_like.models._built_in import edits_between_steps, runs_users_code
 from renom_like.models._data import Samples, class_weights
 from renom_like.models._devices import THIS_PROCESS, placed
 from renom_like.models._feed import Feed
@@ -22,6 +23,7 @@ from renom_like.models._sharing import Alone
 from renom_like.models._sources import ArraySource, IterableSource, Source, comes_in_batches
 from renom_like.models._steps import Steps
 from renom_like.models._summary import placeholders, summary_lines
+from renom_like.models._threads import metrics_turn, own_metrics
 
 Path = str | os.PathLike[str]
 
@@ -32,6 +34,8 @@ class Model(Steps):
     docs/training.md says what x and y may be, and docs/saving.md what is saved.
     """
 
+    _compiled: Any = Switch(None)
+    _measured: Any = Switch(None)
     history: History | None = None
     # A callback sets these to end `fit`, `evaluate` or `predict` after the present batch.
     stop_training = stop_evaluating = stop_predicting = False
@@ -65,7 +69,7 @@ class Model(Steps):
 
         `devices` is a list of GPU ids, or "all". They share each batch: see docs/parallel.md.
         """
-        compiled = self._require_compiled("fit")
+        self._require_compiled("fit")
         epochs = whole_number("epochs", epochs, 0)
         first = whole_number("initial_epoch", initial_epoch, 0)
         validation_batch_size = validation_batch_size or batch_size
@@ -91,10 +95,11 @@ class Model(Steps):
         history, progress = History(), Progress(verbose, "train")
         settings = {"verbose": verbose, "epochs": epochs, "steps": feed.steps}
         settings["validates"] = validation is not None
-        with placed(self, devices) as where:
+        with own_metrics(self, "fit") as compiled, placed(self, devices) as where:
             self._try_other_shapes(source, held_out)
             self.history = history
-            running = _running(where, [history, progress], callbacks, settings, feed, validation)
+            feeds = {"train": feed, "test": validation}
+            running = _running(where, [history, progress], callbacks, settings, **feeds)
             with running as reporting, compiled.checking(unchecked):
                 _loops.Run(where, feed, validation, validation_freq, reporting, first).fit(epochs)
         return history
@@ -116,12 +121,16 @@ class Model(Steps):
 
         With metrics it is the list of the loss and the metrics, and with `return_dict` a dict.
         """
-        compiled = self._require_compiled("evaluate")
+        self._require_compiled("evaluate")
         feed = Feed(self._source(x, y, sample_weight, batch_size), _steps("steps", steps))
         settings = {"verbose": verbose, "epochs": 1, "steps": feed.steps}
         with (
+            own_metrics(self, "evaluate") as compiled,
+            metrics_turn(self),
             placed(self, devices) as where,
-            _running(where, [Progress(verbose, "test")], callbacks, settings, feed) as reporting,
+            _running(
+                where, [Progress(verbose, "test")], callbacks, settings, test=feed
+            ) as reporting,
             compiled.checking(_targets(feed.source, "y")),
         ):
             return _results(_loops.test(where, feed, reporting), return_dict)
@@ -149,7 +158,9 @@ class Model(Steps):
         settings = {"verbose": verbose, "epochs": 1, "steps": feed.steps}
         with (
             placed(self, devices) as where,
-            _running(where, [Progress(verbose, "predict")], callbacks, settings, feed) as reporting,
+            _running(
+                where, [Progress(verbose, "predict")], callbacks, settings, predict=feed
+            ) as reporting,
         ):
             return _loops.outputs(where, feed, reporting)
 
@@ -164,9 +175,10 @@ class Model(Steps):
         """One step on these samples. It returns their loss and metrics, as `evaluate` would."""
         self._require_compiled("train_on_batch")
         batch = self._samples(x, y, sample_weight).as_batch(class_weights(class_weight))
-        step = step_of(self, "train")
-        with _loops.measuring(self), _loops.stepping(self, step, _loops.training) as run:
-            return _results(as_floats(run(batch)), return_dict)
+        with own_metrics(self, "train_on_batch"), _loops.measuring(self):
+            step = step_of(self, "train", is_single=True)
+            with _loops.stepping(self, step, _loops.training) as run:
+                return _results(as_floats(run(batch)), return_dict)
 
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
@@ -264,21 +276,19 @@ def _running(
     ours: list[Callback],
     given: Iterable[Callback] | None,
     settings: Mapping[str, Any],
-    *feeds: Feed | None,
+    **feeds: Feed | None,
 ) -> Iterator[CallbackList]:
     with contextlib.ExitStack() as stack:
         given = [given] if isinstance(given, Callback) else list(given or ())
-        for feed in filter(None, feeds):
+        for feed in filter(None, feeds.values()):
             stack.enter_context(feed.running())
-            feed.source.may_change = not all(map(_is_plain, given))
         callbacks = where.callbacks(given, ours, where.model, settings)
+        for kind, feed in feeds.items():
+            if feed is not None:
+                feed.source.may_change = any(map(runs_users_code, given))
+                feed.source.may_change_in_epoch = edits_between_steps(callbacks, kind)
         stack.callback(callbacks.call, "_close")
         yield callbacks
-
-
-def _is_plain(callback: Any) -> bool:
-    """Whether it runs no code of the user's, which might write to the data."""
-    return is_ours(type(callback)) and not isinstance(callback, LambdaCallback)
 
 
 def _steps(name: str, value: Any) -> int | None:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import collections
+import os
 import threading
 import warnings
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from renom_like import _changes, _nests, _random
+from renom_like import _nests, _random, config
+from renom_like._changes import Version, Watched
 from renom_like._mode import mode
 from renom_like._registry import is_ours
 from renom_like.core import _mixed
@@ -20,10 +23,12 @@ from renom_like.cuda._device import Device
 from renom_like.cuda._switches import current_device, is_cuda_active, use_device
 from renom_like.distributed import _shards
 from renom_like.errors import CaptureWarning
+from renom_like.layers._switching import lending
 from renom_like.models import _batches, _interrupts
 from renom_like.models._batches import Rows, as_nodes
-from renom_like.models._built_in import is_built_in
+from renom_like.models._built_in import built_in_contents
 from renom_like.models._captured import Captures
+from renom_like.models._contents import Snapshot, contents_of, is_large
 from renom_like.models._program import Program
 from renom_like.models._steps import Steps
 from renom_like.models._watching import nodes_of
@@ -45,8 +50,18 @@ class Prepared:
         self.captures: dict[Device, Captures] = {}
         self._programs: collections.OrderedDict[Any, Program] = collections.OrderedDict()
         self._said: set[str] = set()
+        self.version = Version()
+        self._make_locks()
+        _all.add(self)
+
+    def _make_locks(self) -> None:
         # Held during a step by a model whose layers keep state.
         self.turn = threading.RLock()
+        # Held while a program runs, so that no thread sees half of an update. Graphs also share
+        # their memory.
+        self.running = threading.RLock()
+        # See _threads.py.
+        self.first_to_measure, self.metrics_turn = threading.RLock(), threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Prepared, ()
@@ -72,6 +87,10 @@ class Prepared:
             )
 
 
+_all: weakref.WeakSet[Prepared] = weakref.WeakSet()
+os.register_at_fork(after_in_child=lambda: [each._make_locks() for each in _all])  # type: ignore[func-returns-value]
+
+
 def prepared_for(model: Model) -> Prepared:
     fresh = Prepared(id(model), model._EAGERLY) if model._prepared is None else None
     prepared: Prepared | None = vars(model).setdefault("_prepared", fresh)
@@ -95,7 +114,9 @@ class _Traced(NamedTuple):
     kept: list[Node]
     result: Any
     is_capturable: bool
-    edits: int
+    # The model's count of edits, and its containers, as they were.
+    edits: int = -1
+    snapshot: Snapshot | None = None
 
 
 def _capture_of(model: Model) -> bool | str:
@@ -112,16 +133,21 @@ def is_traced(model: Model, kind: str) -> bool:
     return bool(_capture_of(model)) and not _overridden(model, kind)
 
 
-def step_of(model: Model, kind: str) -> Callable[[Any], Any]:
-    """What to call on each batch of one pass of "train", "test" or "predict"."""
+def step_of(
+    model: Model, kind: str, may_be_edited: bool = False, is_single: bool = False
+) -> Callable[[Any], Any]:
+    """What to call on each batch of one pass of "train", "test" or "predict".
+
+    The model `may_be_edited` if a user's code runs between the steps.
+    """
     own, capture = getattr(model, f"{kind}_step"), _capture_of(model)
     if is_traced(model, kind):
-        return _on_its_gpu(model, _Stepper(model, kind, is_vouched_for=capture is True))
+        return _on_its_gpu(model, _Stepper(model, kind, may_be_edited, is_single))
     if capture and is_cuda_active():
         prepared_for(model).say(f"has a {_overridden(model, kind)[0]} of your own")
 
     def eager(batch: Any) -> Any:
-        with mode.within(model):
+        with mode.within(model), lending():
             return own(as_nodes(batch))
 
     eager.__name__ = f"{kind}_step"
@@ -141,20 +167,27 @@ def _on_its_gpu(model: Model, step: _Stepper) -> Callable[[Any], Any]:
 class _Stepper:
     """The steps of one pass. A trace is reused where no code of the user's could change it."""
 
-    def __init__(self, model: Model, kind: str, is_vouched_for: bool) -> None:
+    def __init__(self, model: Model, kind: str, may_be_edited: bool, is_single: bool) -> None:
         self.__name__ = f"{kind}_step"
         self._model = model
         self._trains = kind == "train"
-        self._is_vouched_for = is_vouched_for
+        self._is_vouched_for = _capture_of(model) is True
+        self._may_be_edited = may_be_edited
         self._prepared = prepared_for(model)
+        self._version = self._prepared.version
+        self._whose = id(model._compiled) if kind != "predict" else 0
         self._traces: dict[Any, _Traced] = {}
-        # The count of edits when it was last asked whether the model is built in, and the answer.
-        self._built_in = -1, False
+        self._reuses_traces = not is_single
+        self._has_traced = False
 
     def __call__(self, batch: Any) -> Any:
         kind = _batches.kind_of(batch), _random.share()
         traced = self._traces.get(kind)
-        if traced is not None and traced.edits == _changes.edits and self._stays_true():
+        if (
+            traced is not None
+            and traced.edits == self._version.edits
+            and not (traced.snapshot and traced.snapshot.is_stale())
+        ):
             with _interrupts.held():
                 return self._run(traced, batch)
         self._traces.pop(kind, None)
@@ -168,16 +201,15 @@ class _Stepper:
             raise
 
     def _run(self, traced: _Traced, batch: Any) -> Any:
-        program, leaves, kept, result, is_capturable, _ = traced
+        program, leaves, kept, result, is_capturable, _, _ = traced
         _check(program, batch)
-        if is_cuda_active():
-            minimize = self._model.minimize if self._trains else None
-            captures = self._captures(current_device())
-            optimizer = self._model.optimizer if self._trains else None
-            with captures.lock:
-                arrays = captures.step(program, batch, leaves, minimize, optimizer, is_capturable)
-        else:
-            arrays = self._run_on_cpu(program, _batches.arrays_of(batch), leaves)
+        with self._prepared.running:
+            if is_cuda_active():
+                arrays = self._captures(current_device()).step(
+                    program, batch, leaves, self._model, self._trains, is_capturable, self._whose
+                )
+            else:
+                arrays = self._run_on_cpu(program, _batches.arrays_of(batch), leaves)
         for node, array in zip(kept, arrays, strict=True):
             node._data = array
         return result
@@ -196,17 +228,9 @@ class _Stepper:
     def _captures(self, device: Device) -> Captures:
         captures = self._prepared.captures.get(device)
         if captures is None:
-            captures = self._prepared.captures[device] = Captures(device, self._prepared.say)
+            captures = Captures(device, self._version, self._prepared.say)
+            self._prepared.captures[device] = captures
         return captures
-
-    def _stays_true(self) -> bool:
-        if self._is_vouched_for:
-            return True
-        edits, answer = self._built_in
-        if edits < 0 or (answer and edits != _changes.edits):
-            answer = is_built_in(self._model)
-            self._built_in = _changes.edits, answer
-        return answer
 
     def _trace_and_run(self, trace: DeferredTrace, batch: Any, kind: Any) -> Any:
         with mode.set(trace=trace, recording=mode.recording, model=self._model):
@@ -220,23 +244,40 @@ class _Stepper:
                 self._model.minimize(loss.pop())
             return result
         with _interrupts.held():
-            return self._run(self._finish(trace, result, loss, kind), batch)
+            traced, is_reusable = self._finish(trace, result, loss)
+            # Searching the model is slow beside one small batch, so that waits for a second.
+            is_last = not self._has_traced and type(batch) is Rows and batch.source.steps == 1
+            self._has_traced = True
+            if is_reusable and self._reuses_traces and not is_last:
+                self._keep(traced, kind)
+            return self._run(traced, batch)
 
-    def _finish(self, trace: DeferredTrace, result: Any, loss: list[Node], kind: Any) -> _Traced:
+    def _finish(self, trace: DeferredTrace, result: Any, loss: list[Node]) -> tuple[_Traced, bool]:
+        """The trace, and whether it may serve another batch."""
         if trace.keeps_state:
             forget_state(self._model._stateful())
         listing, leaves, kept = trace.finish(loss)
         program = self._prepared.program(listing, leaves, is_cuda_active())
-        traced = _Traced(program, leaves, kept, result, not trace.reads_values, _changes.edits)
         # A result that the model has kept may be part of the next step.
-        returned = set(map(id, _nests.leaves(result)))
-        if returned.issuperset(map(id, kept)) and not (
-            trace.depends_on_batch or trace.reads_values
-        ):
-            if len(self._traces) >= MOST_PROGRAMS:
-                self._traces.clear()
-            self._traces[kind] = traced
-        return traced
+        is_reusable = set(map(id, _nests.leaves(result))).issuperset(map(id, kept))
+        is_reusable &= not (trace.depends_on_batch or trace.reads_values)
+        return _Traced(program, leaves, kept, result, not trace.reads_values), is_reusable
+
+    def _keep(self, traced: _Traced, kind: Any) -> None:
+        """Have the trace reused until something that it depends on is edited."""
+        contents: list[Any] | None
+        if self._is_vouched_for:
+            contents = [c for c in contents_of(self._model, but=Optimizer) if not is_large(c)]
+        elif (contents := built_in_contents(self._model)) is None:
+            self._reuses_traces = False
+            return
+        watched = [each for each in contents if isinstance(each, Watched | Node)]
+        self._version.watch([config, *watched, *traced.leaves])
+        plain = (each for each in contents if not isinstance(each, Watched))
+        snapshot = Snapshot(plain) if self._may_be_edited else None
+        if len(self._traces) >= MOST_PROGRAMS:
+            self._traces.clear()
+        self._traces[kind] = traced._replace(edits=self._version.edits, snapshot=snapshot)
 
     def _call(self, data: Any) -> tuple[Any, ...]:
         if self._trains:
@@ -249,5 +290,7 @@ def _check(program: Program, batch: Any) -> None:
     for check in program.checks:
         if type(batch) is Rows:
             batch.source.check(*check)
-        elif (node := _batches.arrays_of(batch)[check.position])._gpu is None:
+            if not getattr(batch.source, "may_change_in_epoch", False):
+                continue
+        if (node := _batches.arrays_of(batch)[check.position])._gpu is None:
             check.function(node._data, *check.arguments)

@@ -71,8 +71,13 @@ class _Room:
 
 
 def resident_for(rows: Rows, device: Device) -> Resident | None:
-    """The source's arrays on that device, unless they are too large or are a single batch."""
+    """The source's arrays on that device, unless they are too large or are a single batch.
+
+    Batches that a callback may write to at any step are not kept either.
+    """
     source = rows.source
+    if getattr(source, "may_change_in_epoch", False):
+        return None
     room: _Room | None = source.residents.get(device)
     try:
         if room is None:

@@ -31,7 +31,7 @@ class Sequential(Model):
         if not callable(layer):
             raise TypeError(f"Layer {len(self._layers)} is {layer!r}, which cannot be called.")
         self._layers.append(layer)
-        _changes.note_edit()
+        _changes.note_edit(self)
 
     def forward(self, x: Any) -> Any:
         for layer in self._layers:
@@ -49,7 +49,7 @@ class Sequential(Model):
     def __setattr__(self, name: str, value: Any) -> None:
         if self._names_a_layer(name):
             self._layers[int(name[1:])] = value
-            _changes.note_edit()
+            _changes.note_edit(self)
         else:
             super().__setattr__(name, value)
 

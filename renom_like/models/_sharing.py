@@ -22,6 +22,7 @@ from renom_like.distributed._group import Member
 from renom_like.distributed._shards import Shard, least_rows, shards_of
 from renom_like.models import _totals
 from renom_like.models._batches import Rows, as_nodes, size_of
+from renom_like.models._built_in import edits_between_steps
 from renom_like.models._prepared import is_traced, step_of
 from renom_like.models._shared_callbacks import SharedCallbacks
 from renom_like.models._steps import on_host
@@ -44,7 +45,7 @@ class Alone:
 
     def step(self, kind: str, callbacks: Any) -> Callable[[Any], Any]:
         """What to call on each batch of a pass of "train", "test" or "predict"."""
-        step = step_of(self.model, kind)
+        step = step_of(self.model, kind, edits_between_steps(callbacks, kind))
         return (lambda batch: on_host(step(batch))) if kind == "predict" else step
 
     def totals(self, logs: Logs) -> Logs:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from renom_like._registry import is_ours
 from renom_like.core._node import Node
 from renom_like.distributed._copies import is_plain
 from renom_like.layers._base import Layer, found_in
+from renom_like.metrics import Metric
+from renom_like.models._contents import Snapshot, contents_of, held_by, is_large, is_read
+from renom_like.models._totals import _SUMS as SUMS
 from renom_like.optimizer._base import Optimizer
 
-_IGNORED = ("_inputs", "_measured", "history")
+if TYPE_CHECKING:
+    from renom_like.models._model import Model
 
 
 def parts_of(model: Layer) -> list[Any]:
@@ -22,26 +26,39 @@ def parts_of(model: Layer) -> list[Any]:
     return list({id(each): each for each in found}.values())
 
 
+def mirrored_parts(model: Model) -> list[Any]:
+    """Those whose numbers and flags are passed on to a replica, with no new copy."""
+    return [*parts_of(model), *(each for each in model.metrics if not is_ours(type(each)))]
+
+
 def nodes_of(model: Layer, *others: Any) -> list[Node]:
     """Every Node among the attributes of its parts and of the `others`."""
-    return _nodes_in([*parts_of(model), *others])
-
-
-def _nodes_in(holders: list[Any]) -> list[Node]:
+    holders = [*parts_of(model), *others]
     found = [each for part in holders if isinstance(part, Layer) for each in part.params.values()]
     found += [each for holder in holders for _, each in found_in("", vars(holder), Node)]
     return list({id(each): each for each in found}.values())
 
 
 class Watch:
-    """It sees attributes that are replaced, containers that grow, and Nodes that are written to."""
+    """It sees attributes that are replaced, edits of containers, and writes to Nodes and arrays."""
 
-    def __init__(self, model: Layer) -> None:
-        self._model = model
-        parts = parts_of(model)
-        nodes = _nodes_in(parts)
-        self._marks = list(_marks_of(parts, nodes))
-        self._arrays = [(node, node._data) for node in nodes]
+    def __init__(self, model: Model) -> None:
+        mirrored = set(map(id, mirrored_parts(model)))
+
+        def read(value: Any) -> list[Any]:
+            if isinstance(value, Metric):
+                # What a user's metric holds is its state, which differs from replica to replica.
+                settings = vars(value).items() if is_ours(type(value)) else ()
+                return [each for name, each in settings if is_read(name) and name not in SUMS]
+            if id(value) not in mirrored:
+                return held_by(value)
+            pairs = [pair for pair in vars(value).items() if not is_plain(pair[1])]
+            return [each for pair in pairs if is_read(pair[0]) for each in pair]
+
+        # The replicas share the large arrays.
+        contents = [each for each in contents_of(model, read=read) if not is_large(each)]
+        self._snapshot = Snapshot(contents, read)
+        self._arrays = [(each, each._data) for each in contents if isinstance(each, Node)]
         # A Node that has a reader is copied before it is written to.
         for node, _ in self._arrays:
             node._readers += 1
@@ -54,21 +71,5 @@ class Watch:
         return len(kept) < len(self._arrays)
 
     def end(self) -> bool:
-        """Stop watching, and say whether anything has changed, apart from numbers and flags."""
-        if self.release():
-            return True
-        parts = parts_of(self._model)
-        marks = self._marks, list(_marks_of(parts, _nodes_in(parts)))
-        before, now = ([(id(value), mark) for value, mark in each] for each in marks)
-        return before != now
-
-
-def _marks_of(parts: list[Any], nodes: list[Node]) -> Iterator[tuple[Any, Any]]:
-    """Objects, each with what must stay the same about it."""
-    for node in nodes:
-        yield node, node._flags()
-    for part in parts:
-        yield part, None
-        for name, value in vars(part).items():
-            if not is_plain(value) and name not in _IGNORED:
-                yield value, len(value) if isinstance(value, list | dict) else None
+        """Stop watching, and say whether anything has changed that `mirror` cannot pass on."""
+        return self.release() or self._snapshot.is_stale()

@@ -45,9 +45,8 @@ def uncaptured(what: str) -> None:
 
 
 def new_state() -> None:
-    """Call before making or replacing an array that captured steps refer to."""
+    """Call before making or moving an array that captured steps refer to."""
     uncaptured("The optimiser makes new state")
-    _changes.note()
 
 
 def laid_like(w: Array, slot: Node) -> Array:
@@ -115,7 +114,7 @@ class Optimizer(Configurable):
         """Forget what earlier steps have left. A schedule starts again."""
         self.iterations, self._accumulated, self._batches = 0, (), 0
         vars(self).pop("_loss_scale", None)
-        _changes.note()
+        _changes.note(self)
 
     @property
     def _lr(self) -> Any:
@@ -150,7 +149,7 @@ class Optimizer(Configurable):
     def gradient_accumulation_steps(self, value: int | None) -> None:
         steps = 1 if value is None else value
         self._accumulation_steps = whole_number("gradient_accumulation_steps", steps, 1)
-        _changes.note()
+        _changes.note(self)
 
     def _phase(self) -> Hashable | None:
         """Differs whenever the next update would make other launches; None if no graph can."""
@@ -183,7 +182,7 @@ class Optimizer(Configurable):
             if self._batches < self._accumulation_steps:
                 return
             count = float(self._batches)
-            waiting = (pair for pair in self._accumulated if pair[0]._is_trained)
+            waiting = (pair for pair in self._accumulated if pair[0]._is_updated)
             gradients = [(each, _divided(total._data, count)) for each, total in waiting]
             self._accumulated, self._batches = (), 0
         if not is_scaled or self._rescale(gradients):
@@ -247,7 +246,7 @@ class Optimizer(Configurable):
         pairs = enumerate(zip(variables, arrays, strict=True))
         states = [self._checked_state(position, *pair) for position, pair in pairs]
         vars(self).update(values, _schedule=schedule)
-        _changes.note()
+        _changes.note(self)
         for variable, state in zip(variables, states, strict=True):
             self._set_state(variable, state)
 

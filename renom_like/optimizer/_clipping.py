@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from renom_like import _changes, _dtypes, config
+from renom_like import _dtypes, config
 from renom_like._settings import checked, number, positive
 from renom_like.core import _arrays
 from renom_like.core._arrays import Array
@@ -48,11 +48,6 @@ class GradientClipping:
     def __init__(self, threshold: float = 0.5, norm: float = 2) -> None:
         self.threshold = checked("threshold", threshold)
         self.norm = math.inf if number("norm", norm) == math.inf else positive("norm", norm)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if vars(self).get(name, value) != value:  # a captured step has the old one
-            _changes.note()
-        super().__setattr__(name, value)
 
     def __call__(self, grads: Grads) -> Node:
         if not isinstance(grads, Grads):

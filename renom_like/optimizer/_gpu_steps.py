@@ -43,11 +43,11 @@ class GpuSteps:
     def __reduce__(self) -> tuple[Any, ...]:
         return GpuSteps, ()
 
-    def drop_totals(self) -> None:
+    def drop_totals(self, rule: Rule) -> None:
         """For when something other than these launches deals with the waiting gradients."""
         if self._totals:
             self._totals = {}
-            _changes.note()
+            _changes.note(rule)
 
     def apply(
         self, rule: Rule, device: Device, gradients: Gradients, is_raw: bool, is_scaled: bool
@@ -67,10 +67,12 @@ class GpuSteps:
                 return
             totals = _merged(rule._accumulated, totals)
             for variable, total in totals:
-                if not variable._is_trained:
-                    self._total_of(variable, variable._on(device), total)._data._clear()
-            totals = [(variable, total) for variable, total in totals if variable._is_trained]
-            gradients = [(v, self._total_of(v, _dense(v, device), t)._data) for v, t in totals]
+                if not variable._is_updated:
+                    self._total_of(rule, variable, variable._on(device), total)._data._clear()
+            totals = [(variable, total) for variable, total in totals if variable._is_updated]
+            gradients = [
+                (v, self._total_of(rule, v, _dense(v, device), t)._data) for v, t in totals
+            ]
         tensors = []
         for variable, gradient in gradients:
             w = _dense(variable, device)
@@ -95,19 +97,20 @@ class GpuSteps:
         totals, tensors = [], []
         for variable, gradient in gradients:
             w = _dense(variable, device)
-            total = self._total_of(variable, w, waiting.get(id(variable)))
+            total = self._total_of(rule, variable, w, waiting.get(id(variable)))
             totals.append((variable, total))
             decay = (is_raw and variable.weight_decay) or 0.0
             tensors.append(Tensor(w, _readable(gradient, w), [total._data], decay=decay))
         _launches.accumulate(tensors, scale)
         return totals
 
-    def _total_of(self, variable: Variable, w: GPUValue, waiting: Node | None) -> Node:
+    def _total_of(self, rule: Rule, variable: Variable, w: GPUValue, waiting: Node | None) -> Node:
         """A `waiting` total may come from a file, a copy or the CPU. It is taken over."""
         owner, total = self._totals.get(id(variable), (lambda: None, None))
         is_known = owner() is variable and total is not None and total._device is w._device
         if total is None or not is_known or (waiting is not None and waiting is not total):
             new_state()
+            _changes.note(rule)
             real = _dtypes.computed_in(w.dtype)
             total = Variable._of(_arrays.zeros_like(w, real)) if waiting is None else waiting
             self._totals = {k: each for k, each in self._totals.items() if each[0]() is not None}

@@ -20,8 +20,8 @@ from renom_like.optimizer import _limits
 
 # The elements that one block takes.
 TILE = 2048
-# A kernel's parameters hold 4,096 bytes, or 32,764 from CUDA 12.1 and Volta on. These many words
-# leave room for those beside the table.
+# A kernel's parameters hold 4,096 bytes, or 32,764 from CUDA 12.1 and Volta on, as NVIDIA's
+# announcement of that release says. These many words leave room for those beside the table.
 FEW_WORDS, MANY_WORDS = 496, 4080
 # As in update.cu.
 _HEAD, _GEOMETRY = 2, 5

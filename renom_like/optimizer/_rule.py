@@ -92,13 +92,13 @@ class Rule(Optimizer):
                 device = devices.pop() if devices else current_device()
                 self._gpu_steps.apply(self, device, gradients, is_raw, is_scaled)
                 return
-        self._gpu_steps.drop_totals()
+        self._gpu_steps.drop_totals(self)
         super()._apply(gradients, is_raw, is_scaled)
 
     def reset(self) -> None:
         super().reset()
         self._states.clear()
-        self._gpu_steps.drop_totals()
+        self._gpu_steps.drop_totals(self)
 
     def _restore(
         self,
@@ -107,7 +107,7 @@ class Rule(Optimizer):
         arrays: Sequence[Mapping[str, Any]],
     ) -> None:
         super()._restore(variables, settings, arrays)
-        self._gpu_steps.drop_totals()
+        self._gpu_steps.drop_totals(self)
 
     def _get_cpu(self, dy: Any, node: Variable) -> Node:
         if not isinstance(node, Node):
@@ -123,8 +123,8 @@ class Rule(Optimizer):
         self._formula(w, gradient, *slots, *numbers, out=(step, *slots))
         return Node._of(step)
 
-    def _get_gpu(self, dy: Any, node: Variable) -> Node:
-        return Rule._get_cpu(self, dy, node)
+    def _get_gpu(self, dy: Any, node: Variable) -> GPUValue:
+        return Rule._get_cpu(self, dy, node)._data
 
     def _update(self, variable: Variable, gradient: Array) -> None:
         if not self._inherits(*_PROTOCOL):

@@ -77,7 +77,8 @@ class Optimizer(_lookup.Configured, Rule):
     """
 
     _KEY_PREFIX = "keras.optimizers."
-    # Patterns for the paths of the weights that do not decay.
+    # Which weights do not decay: "name:" and a pattern, "listed" for those that `_spare` marked,
+    # and "path:" and a path in files that were written before there were marks.
     _spared: tuple[str, ...] = ()
     _decays = False
 
@@ -146,14 +147,31 @@ class Optimizer(_lookup.Configured, Rule):
 
         It must come before the first update, and costs one more array for each weight.
         """
-        if self._states:
+        if self.iterations or (self._states and not self._spared):
             raise ValueError("exclude_from_weight_decay must be called before the first update.")
         if isinstance(var_names, str):
             raise TypeError(f"var_names is a list of names: [{var_names!r}].")
-        paths = [f"path:{variable.path}" for variable in var_list or ()]
-        self._spared = (*paths, *(f"name:{re.compile(each).pattern}" for each in var_names or ()))
+        listed = list(var_list or ())
+        if not all(isinstance(each, Variable) for each in listed):
+            raise TypeError("var_list is a list of weights, such as [layer.kernel].")
+        patterns = [f"name:{re.compile(each).pattern}" for each in var_names or ()]
+        self._spared = (*patterns, *["listed"] * bool(listed))
+        self._states.clear()
+        self._spare(listed)
         self._origin.kwargs["_spared"] = self._spared  # so that a file makes it with them
-        _changes.note()
+        _changes.note(self)
+
+    def _spare(self, variables: Iterable[Variable]) -> None:
+        """The mark is part of a weight's state, which follows it into copies and files."""
+        for variable in variables if self._spares else ():
+            self._state_beside(variable, variable._data)[0][-1][...] = 1
+
+    def reset(self) -> None:
+        marks = [(owner(), state.get("spared")) for owner, state in self._states.values()]
+        super().reset()
+        self._spare(
+            v for v, mark in marks if v is not None and mark is not None and mark.as_ndarray().any()
+        )
 
     def apply(self, grads: Sequence[Any], trainable_variables: Sequence[Variable]) -> None:
         """Update each Variable by its gradient. One that is None is left out."""

@@ -1,0 +1,46 @@
+"""Keeps the running metrics of threads that use one model apart."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from renom_like._registry import is_ours
+from renom_like.layers._holders import found_in
+from renom_like.layers._switching import switched
+from renom_like.metrics import Metric
+from renom_like.models._compiled import Compiled
+from renom_like.models._prepared import prepared_for
+
+if TYPE_CHECKING:
+    from renom_like.models._model import Model
+
+
+@contextlib.contextmanager
+def own_metrics(model: Model, method: str) -> Iterator[Compiled]:
+    """What `compile` made; or, while another thread uses that, a copy for this thread."""
+    compiled, first = model._require_compiled(method), prepared_for(model).first_to_measure
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(switched([model], "_measured", model._measured))
+        if first.acquire(blocking=False):
+            stack.callback(first.release)
+        elif not _has_users_metrics(model):
+            metrics = copy.deepcopy(compiled.arguments["metrics"])
+            compiled = type(compiled)(**compiled.arguments | {"metrics": metrics})
+            stack.enter_context(switched([model], "_compiled", compiled))
+        yield compiled
+
+
+def metrics_turn(model: Model) -> contextlib.AbstractContextManager[Any]:
+    """A user's metrics may be used from anywhere, so no copy would do. Passes take turns."""
+    turn = prepared_for(model).metrics_turn
+    return turn if _has_users_metrics(model) else contextlib.nullcontext()
+
+
+def _has_users_metrics(model: Model) -> bool:
+    given = found_in("", model._require_compiled("fit").arguments["metrics"], Metric)
+    held = [each for _, metric in given for each in (metric, *vars(metric).values())]
+    is_users = (isinstance(each, Metric) and not is_ours(type(each)) for each in held)
+    return any(is_users) or bool(model._layers_metrics())
