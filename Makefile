@@ -107,7 +107,7 @@ else
 endif
 
 # Every contender on every workload, cut down: ours on the simulated device, the peers on the CPU.
-bench-gpu-rehearsal: .venv/test.stamp .venv/build.stamp .venv-peers/peers.stamp
+bench-gpu-rehearsal: .venv/test.stamp .venv/build.stamp .venv-peers/gpu.stamp
 	$(BIN)/python -m tests.cudasim .venv-peers/bin/python -m benchmarks.gpu --rehearse $(OPTIONS) $(WORKLOADS)
 
 clean:
@@ -138,7 +138,7 @@ extra = $(1)/python -m tests.requirements $(2) > $@.txt && $(1)/pip install -q -
 	.venv-peers/bin/pip install -q -r benchmarks/requirements.txt
 	touch $@
 
-# PyTorch has brought CUDA 13's libraries, and they serve us and JAX too.
-.venv-peers/gpu.stamp: .venv-peers/peers.stamp
-	.venv-peers/bin/pip install -q -r benchmarks/requirements.txt "jax[cuda13]"
-	touch $@
+# Our own needs beside the peers. On a GPU, the CUDA 13 libraries that PyTorch brings serve all.
+.venv-peers/gpu.stamp: .venv-peers/peers.stamp pyproject.toml
+	$(if $(CUDA),.venv-peers/bin/pip install -q -r benchmarks/requirements.txt "jax[cuda13]")
+	$(call extra,.venv-peers/bin,)

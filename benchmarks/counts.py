@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 import renom_like as rm
-from benchmarks.ours import compiled
-from benchmarks.workloads import WORKLOADS
+from benchmarks.ours import arrays, compiled
+from benchmarks.workloads import WORKLOADS, Task, texts
 from tests.cudasim import control
 from tests.steps import counting_steps
 
@@ -23,25 +23,26 @@ STEPS = 5
 TIMED_STEPS = 2000
 
 
-def zeros(name: str, steps: int) -> tuple[np.ndarray, np.ndarray, int]:
+def zeros(name: str, steps: int) -> tuple[np.ndarray, np.ndarray | None, int]:
     """No kernel runs, so the values do not matter."""
     workload = WORKLOADS[name]
     shape = workload.batch_size * steps, *workload.sample_shape
     x = np.zeros(shape, np.int64 if workload.tokens else np.float32)
-    return x, np.zeros(len(x), np.int64), workload.batch_size
+    y = np.zeros(shape if workload.draw is texts else len(x), np.int64)
+    return *arrays(Task(name), x, y), workload.batch_size
 
 
 def counts(name: str, capture: Any) -> dict[str, Any]:
-    model = compiled(name, capture)
+    model = compiled(Task(name), capture)
     with counting_steps() as steps:
         model.fit(*zeros(name, STEPS), verbose=0)
-    items = control.last_graph() if capture else []
+    items = control.last_graph() if steps[-1]["graph_launches"] else []
     return {"step": steps[-1], "items": items, "peak": control.counters()["peak_bytes"]}
 
 
 def host_microseconds(name: str) -> float:
     """The best of several epochs, each less one of two steps, which has the same fixed costs."""
-    model, best = compiled(name), {}
+    model, best = compiled(Task(name)), {}
     for steps in (TIMED_STEPS + 2, 2) * 6:
         x, y, batch_size = zeros(name, steps)
         clocks = []
@@ -59,6 +60,7 @@ def host_microseconds(name: str) -> float:
 
 def simulated(*arguments: str) -> Any:
     command = [sys.executable, "-m", "tests.cudasim", "--no-execute", sys.executable, "-W", "error"]
+    command += ["-W", "ignore:The step runs eagerly"]  # the table shows it
     command += ["-m", "benchmarks.counts", "--inside", *arguments]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 

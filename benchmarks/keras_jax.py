@@ -3,12 +3,20 @@
 import os
 from typing import Any
 
-import numpy as np
+from benchmarks import keras_models
+from benchmarks.workloads import (
+    CLASSES,
+    IMAGENET_CLASSES,
+    VOCABULARY,
+    Task,
+    Workload,
+    megabytes,
+    report,
+)
 
-from benchmarks.workloads import CLASSES, VOCABULARY, Task, megabytes, report
+os.environ["KERAS_BACKEND"] = "jax"
 
-os.environ.update(KERAS_BACKEND="jax", JAX_PLATFORMS="cpu")
-
+import jax
 import keras
 from keras import layers
 
@@ -27,6 +35,17 @@ def resnet(x: Any) -> Any:
     return layers.GlobalAveragePooling2D()(x)
 
 
+def resnet50(keras: Any, x: Any, workload: Workload) -> Any:
+    x = layers.MaxPool2D(3, 2, "same")(keras.ops.relu(normalized_conv(x, 64, 7, 2)))
+    for width, blocks, first_stride in workload.sizes:
+        for block, stride in enumerate([first_stride] + [1] * (blocks - 1)):
+            shortcut = x if block else normalized_conv(x, 4 * width, 1, stride)
+            x = keras.ops.relu(normalized_conv(x, width, 1))
+            x = keras.ops.relu(normalized_conv(x, width, 3, stride))
+            x = keras.ops.relu(normalized_conv(x, 4 * width, 1) + shortcut)
+    return layers.Dense(IMAGENET_CLASSES)(layers.GlobalAveragePooling2D()(x))
+
+
 # Each without its last dense layer.
 MODELS = {
     "tiny": lambda: [layers.Dense(64, "relu")],
@@ -41,21 +60,31 @@ MODELS = {
 }  # fmt: skip
 
 
-def main(task: Task) -> None:
-    keras.utils.set_random_seed(0)
-    workload = task.workload
-    x, y = workload.data()
-    x = np.ascontiguousarray(np.moveaxis(x, 1, -1))
-    resident = megabytes()
-    given = scores = keras.Input(x.shape[1:], dtype="int32" if workload.tokens else "float32")
+def compiled(task: Task) -> keras.Model:
+    if task.name in keras_models.MODELS:
+        return keras_models.compiled(keras, task)
+    if task.name == "resnet50":
+        return keras_models.compiled(keras, task, resnet50)
+    given = scores = keras_models.input_for(keras, task.workload)
     for layer in *MODELS[task.name](), layers.Dense(CLASSES):
         scores = layer(scores)
     model = keras.Model(given, scores)
     model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    return model
+
+
+def main(task: Task) -> None:
+    jax.config.update("jax_platforms", "cpu")
+    keras.utils.set_random_seed(0)
+    workload = task.workload
+    x, y = workload.data()
+    x = keras_models.channels_last(x)
+    resident = megabytes()
+    model = compiled(task)
     report(
         workload,
         lambda: model.fit(x, y, workload.batch_size, verbose=0).history["loss"][0],
-        lambda: sum(int(np.prod(each.shape)) for each in model.trainable_weights),
+        lambda: keras_models.size_of(model),
         resident,
     )
 

@@ -1,9 +1,13 @@
-"""One workload through `fit`: python -m benchmarks.ours WORKLOAD [--gpu]"""
+"""One workload through `fit`, on the CPU: python -m benchmarks.ours WORKLOAD"""
 
-import sys
+import runpy
+from pathlib import Path
+
+import numpy as np
 
 import renom_like as rm
-from benchmarks.workloads import CLASSES, SGD, VOCABULARY, WORKLOADS, Task, megabytes, report
+from benchmarks import keras_models, workloads
+from benchmarks.workloads import CLASSES, VOCABULARY, Task, Workload, megabytes, report
 
 
 def normalized_conv(channels: int, filter: int = 3, stride: int = 1) -> rm.Sequential:
@@ -46,31 +50,59 @@ MODELS = {
     "lstm": lambda: rm.Sequential(
         [rm.Embedding(128, VOCABULARY), rm.ChainedLSTM(256), rm.Dense(CLASSES)]
     ),
-    "resnet50": lambda: rm.models.ResNet50(),
 }  # fmt: skip
 
 
-def compiled(name: str, capture: bool | str = "auto") -> rm.Model:
-    model = MODELS[name]()
-    optimizer, narrow = (rm.Sgd(**SGD), "bfloat16") if WORKLOADS[name].large else (rm.Adam(), None)
+def resnet50(workload: Workload) -> rm.Model:
+    model = rm.models.ResNet50()
+    for stage in range(len(workload.sizes), 4):  # those that a rehearsal leaves out
+        setattr(model, f"layer{stage + 1}", rm.Sequential())
+        model.fc = rm.Dense(workloads.IMAGENET_CLASSES)
+    return model
+
+
+def compiled(task: Task, capture: bool | str = "auto") -> rm.Model:
+    if task.name in keras_models.MODELS:
+        from renom_like import keras
+
+        return keras_models.compiled(keras, task, run_eagerly=not capture)
+    if task.name == "gan":
+        model = runpy.run_path(str(Path(__file__).parents[1] / "examples/gan.py"))["Gan"]()
+        model.compile(rm.Adam(workloads.GAN_RATE, b=workloads.GAN_BETA), capture=capture)
+        return model
+    if task.name == "resnet50":
+        model, narrow = resnet50(task.workload), "bfloat16"
+        optimizer = rm.Sgd(workloads.LEARNING_RATE, workloads.MOMENTUM)
+    else:
+        model, narrow, optimizer = MODELS[task.name](), None, rm.Adam()
     model.compile(optimizer, "softmax_cross_entropy", mixed_precision=narrow, capture=capture)
     return model
 
 
+def arrays(task: Task, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """As that model's `fit` takes them."""
+    if task.name in keras_models.MODELS:
+        return keras_models.channels_last(x), y
+    return x, None if task.name == "gan" else y
+
+
+def size_of(model: rm.Model) -> int:
+    if hasattr(model, "trainable_weights"):
+        return keras_models.size_of(model)
+    return sum(each.size for layer in model.iter_models() for each in layer.params.values())
+
+
 def main(task: Task) -> None:
-    rm.set_cuda_active(task.gpu)
-    if rm.is_cuda_active() != task.gpu:
-        sys.exit("There is no usable GPU. See: python -m renom_like check")
-    rm.config.allow_tf32 = task.tf32
+    rm.set_cuda_active(False)
     rm.set_renom_seed(0)
     workload = task.workload
     x, y = workload.data()
     resident = megabytes()
-    model = compiled(task.name)
+    model = compiled(task)
     report(
         workload,
         lambda: model.fit(x, y, workload.batch_size, verbose=0).history["loss"][0],
-        lambda: sum(p.size for layer in model.iter_models() for p in layer.params.values()),
+        lambda: size_of(model),
         resident,
     )
 

@@ -1,13 +1,15 @@
-"""One workload in PyTorch: python -m benchmarks.pytorch WORKLOAD [--gpu] [--setup SETUP]"""
+"""One workload in PyTorch, on the CPU: python -m benchmarks.pytorch WORKLOAD [--setup SETUP]"""
 
 import torch
 from torch import nn
 
-from benchmarks.workloads import CLASSES, SGD, VOCABULARY, Task, megabytes, report
+from benchmarks.workloads import CLASSES, VOCABULARY, Task, megabytes, report
 
 
-def normalized_conv(inputs: int, channels: int, size: int = 3, stride: int = 1) -> nn.Module:
-    conv = nn.Conv2d(inputs, channels, size, stride, padding=size // 2, bias=False)
+def normalized_conv(
+    inputs: int, channels: int, size: int = 3, stride: int = 1, groups: int = 1
+) -> nn.Module:
+    conv = nn.Conv2d(inputs, channels, size, stride, padding=size // 2, groups=groups, bias=False)
     return nn.Sequential(conv, nn.BatchNorm2d(channels))
 
 
@@ -22,31 +24,6 @@ class Block(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return torch.relu(self.second(torch.relu(self.first(x))) + self.shortcut(x))
-
-
-class Bottleneck(nn.Module):
-    def __init__(self, inputs: int, width: int, stride: int) -> None:
-        super().__init__()
-        self.body = nn.Sequential(
-            normalized_conv(inputs, width, 1), nn.ReLU(inplace=True),
-            normalized_conv(width, width, 3, stride), nn.ReLU(inplace=True),
-            normalized_conv(width, 4 * width, 1),
-        )  # fmt: skip
-        self.shortcut = nn.Identity()
-        if inputs != 4 * width:
-            self.shortcut = normalized_conv(inputs, 4 * width, 1, stride)
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.body(x).add_(self.shortcut(x)).relu_()
-
-
-def resnet50() -> list[nn.Module]:
-    parts, inputs = [normalized_conv(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)], 64
-    for width, blocks, stride in (64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2):
-        for block in range(blocks):
-            parts.append(Bottleneck(inputs, width, 1 if block else stride))
-            inputs = 4 * width
-    return [*parts, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, 1000)]
 
 
 class LastState(nn.LSTM):
@@ -72,41 +49,38 @@ MODELS = {
         nn.Embedding(VOCABULARY, 128), LastState(128, 256, batch_first=True),
         nn.Linear(256, CLASSES),
     ],
-    "resnet50": resnet50,
 }  # fmt: skip
 
 
+def size_of(model: nn.Module) -> int:
+    """PyTorch's LSTM has a second bias, which only ever appears added to the first."""
+    return sum(each.numel() for key, each in model.named_parameters() if "bias_hh" not in key)
+
+
 def main(task: Task) -> None:
-    """Beyond "plain", the set-ups have channels-last, a fused optimiser and cuDNN's autotuning."""
+    """Beyond "plain", the set-ups have channels-last and a fused optimiser."""
     torch.manual_seed(0)
-    workload, place, tuned = task.workload, "cuda" if task.gpu else "cpu", task.setup != "plain"
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = task.tf32
-    torch.backends.cudnn.benchmark = tuned
-    x, y = (torch.from_numpy(array).to(place) for array in workload.data())
+    workload, tuned = task.workload, task.setup != "plain"
+    x, y = map(torch.from_numpy, workload.data())
     layout = torch.channels_last if tuned and x.ndim == 4 else torch.preserve_format
     x = x.to(memory_format=layout)
     resident = megabytes()
-    model = nn.Sequential(*MODELS[task.name]()).to(place, memory_format=layout)
-    rule, settings = (torch.optim.SGD, SGD) if workload.large else (torch.optim.Adam, {})
-    optimizer = rule(model.parameters(), **settings, fused=tuned or None)
+    model = nn.Sequential(*MODELS[task.name]()).to(memory_format=layout)
+    optimizer = torch.optim.Adam(model.parameters(), fused=tuned or None)
     forward = torch.compile(model, mode="reduce-overhead") if task.setup == "compiled" else model
-    if workload.large:
-        forward = torch.autocast(place, torch.bfloat16)(forward)
 
     def epoch() -> float:
-        total = torch.zeros((), device=place)
-        for rows in torch.randperm(len(x), device=place).split(workload.batch_size):
+        total = torch.zeros(())
+        for rows in torch.randperm(len(x)).split(workload.batch_size):
             optimizer.zero_grad()
-            loss = nn.functional.cross_entropy(forward(x[rows]).float(), y[rows])
+            loss = nn.functional.cross_entropy(forward(x[rows]), y[rows])
             loss.backward()
             optimizer.step()
             total += loss.detach()
         return total.item() / workload.steps
 
-    # PyTorch's LSTM has a second bias, which only ever appears added to the first.
-    counted = [each for key, each in model.named_parameters() if "bias_hh" not in key]
-    report(workload, epoch, lambda: sum(each.numel() for each in counted), resident)
+    report(workload, epoch, lambda: size_of(model), resident)
 
 
 if __name__ == "__main__":
-    main(Task.parsed())
+    main(Task.parsed("tuned", "compiled"))

@@ -16,7 +16,7 @@ import numpy as np
 import renom_like as rm
 from benchmarks import ours
 from benchmarks.contenders import print_row, run
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, Task
 
 WORKLOAD = "resnet"
 # After one to warm up. Ranks that each went by their own clock could disagree on the number.
@@ -32,7 +32,7 @@ def be_a_rank() -> None:
     """Prints each call of `fit`, in ms, cut into parts where a step traces `forward`."""
     rm.distributed.init()
     rm.set_renom_seed(0)
-    workload, model = WORKLOADS[WORKLOAD], ours.compiled(WORKLOAD)
+    workload, model = WORKLOADS[WORKLOAD], ours.compiled(Task(WORKLOAD))
     x, y = workload.data()
     moments: list[float] = []
     forward = ours.ResNet.forward

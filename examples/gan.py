@@ -6,8 +6,6 @@ It shows a `train_step` of your own: two networks, each with its loss and its op
 import argparse
 
 import numpy as np
-from scipy.spatial.distance import cdist
-from sklearn.datasets import load_digits
 
 import renom_like as rm
 
@@ -55,18 +53,22 @@ def show(drawn: np.ndarray, real: np.ndarray) -> None:
     shades = np.array(list(" .:*#"))[np.rint(drawn[:8].reshape(8, 8, 8) * 4).astype(int)]
     for row in shades.transpose(1, 0, 2):
         print("  ".join("".join(pixels) for pixels in row))
-    print(f"Mean distance to the nearest real digit: {cdist(drawn, real).min(axis=1).mean():.2f}")
+    nearest = [np.linalg.norm(real - each, axis=1).min() for each in drawn]
+    print(f"Mean distance to the nearest real digit: {np.mean(nearest):.2f}")
 
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--epochs", type=int, default=150)
-epochs = parser.parse_args().epochs
+if __name__ == "__main__":
+    from sklearn.datasets import load_digits
 
-rm.set_renom_seed(0)
-digits = load_digits().data / 16  # (samples, 64)
-z = noise(200)
-gan = Gan()
-gan.compile(optimizer=rm.Adam(0.002, b=0.5))  # the discriminator's
-show(gan.predict(z), digits)
-gan.fit(digits, epochs=epochs, batch_size=64, verbose=2)
-show(gan.predict(z), digits)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--epochs", type=int, default=150)
+    epochs = parser.parse_args().epochs
+
+    rm.set_renom_seed(0)
+    digits = load_digits().data / 16  # (samples, 64)
+    z = noise(200)
+    gan = Gan()
+    gan.compile(optimizer=rm.Adam(0.002, b=0.5))  # the discriminator's
+    show(gan.predict(z), digits)
+    gan.fit(digits, epochs=epochs, batch_size=64, verbose=2)
+    show(gan.predict(z), digits)
