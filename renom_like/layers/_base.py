@@ -211,11 +211,7 @@ class Layer(Watched, Replicable, Configurable):
     @contextmanager
     def train(self) -> Iterator[Self]:
         """Within this block, ops on its parameters are recorded for `grad`."""
-<<<<<<< ours
-        with lending_if_outermost(), self._setting("auto_update", True), mode.within(self):
-=======
-        with self._setting("auto_update", True), mode.within(self, "block"):
->>>>>>> theirs
+        with lending_if_outermost(), self._setting("auto_update", True), mode.within(self, "block"):
             yield self
 
     @contextmanager

@@ -9,10 +9,7 @@ from typing import Any
 from renom_like.core import _arrays
 from renom_like.core._grads import Grads
 from renom_like.core._node import Node, Variable, array_of
-<<<<<<< ours
-=======
 from renom_like.core._node import transferred as transferred
->>>>>>> theirs
 from renom_like.cuda._device import Device, checked_device_id, devices_in_use, get_device
 from renom_like.cuda._switches import is_cuda_active
 from renom_like.errors import ShapeError
@@ -23,16 +20,6 @@ ATTRIBUTE = "__dict__."
 Values = tuple[dict[str, Any], dict[str, Node], dict[str, Any]]
 
 
-<<<<<<< ours
-def transferred(array: Array, device: Device | None) -> Array:
-    """`array` on the host or on a GPU; itself if it is there."""
-    if not isinstance(array, GPUValue) or device is None:
-        return _arrays.moved(array, device)
-    return GPUValue._allocate(device, (0,), array.dtype)._from_peer(array)
-
-
-=======
->>>>>>> theirs
 def copy_on(node: Node, device: Device | None) -> Node:
     """A copy of a Node, with its flags, on the host or on a GPU."""
     array = transferred(node._data, device)
