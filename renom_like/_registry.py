@@ -4,8 +4,10 @@ import functools
 import itertools
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
+
+from renom_like import _functions, _parts
 
 # The library's own classes, by the names that saved files call them. A name is never reused.
 BUILT_IN: dict[str, type] = {}
@@ -22,6 +24,31 @@ class Origin:
     shapes: dict[str, Any] = field(default_factory=dict)
     # An object has a lower one than those that its constructor makes.
     serial: int = field(default_factory=itertools.count().__next__)
+    # For a user's class: the objects in `attributes` by their paths, which plain objects may
+    # since have dropped, and the digests of those that belong to other libraries.
+    made: dict[str, Any] = field(default_factory=dict)
+    digests: dict[str, bytes] = field(default_factory=dict)
+    # The numbers and text that a Keras layer's `build` found, if its constructor may not give them.
+    before_build: dict[str, Any] = field(default_factory=dict)
+
+    def noting(self, owner: Any, attributes: dict[str, Any], before: Any = None) -> "Origin":
+        """A copy with these attributes too, which its code has just set. It found `before`."""
+        origin = replace(self, attributes=self.attributes | attributes, shapes=shapes_of(owner))
+        if before is not None:
+            given = self.attributes if is_ours(type(owner)) else {}
+            new = {k: v for k, v in before.items() if k not in given or v is not given[k]}
+            origin.before_build = {k: v for k, v in new.items() if not any(_parts.held_in({k: v}))}
+        if is_ours(type(owner)):
+            return origin
+        weights = vars(owner).get("_params", {})
+        penalties = {name: getattr(each, "regularizer", None) for name, each in weights.items()}
+        made = dict(_parts.held_in(attributes | {"(regularizers)": penalties}))
+        kept = {p for p in self.made if p not in made and p.partition(".")[0] not in attributes}
+        digests = {p: _parts.digest(each) for p, each in made.items() if is_foreign(each)}
+        origin.made = {path: each for path, each in self.made.items() if path in kept} | made
+        origin.digests = {p: d for p, d in self.digests.items() if p in kept}
+        origin.digests |= {path: each for path, each in digests.items() if each}
+        return origin
 
 
 @dataclass
@@ -34,6 +61,12 @@ class UsedUp:
 def is_ours(kind: Any) -> bool:
     """Whether a class, a function or an object's class is the library's own."""
     return str(getattr(kind, "__module__", "")).startswith("renom_like.")
+
+
+def is_foreign(value: Any) -> bool:
+    """Whether it is neither the library's, nor a plain object."""
+    bases = type(value).__mro__
+    return not (_parts.is_plain_object(value) or any(map(is_ours, bases)))
 
 
 def shapes_of(layer: Any) -> dict[str, Any]:
@@ -49,8 +82,16 @@ def frozen(value: Any, depth: int = 0) -> Any:
     return value.copy() if type(value) in (set, deque) else value
 
 
-def _argument(value: Any) -> Any:
-    return UsedUp(type(value).__name__) if isinstance(value, Iterator) else frozen(value)
+def _argument(value: Any, is_users: bool) -> Any:
+    """As it is now. A user's constructor may read a configuration that is edited later."""
+    if isinstance(value, Iterator):
+        return UsedUp(type(value).__name__)
+    if not is_users or not _parts.is_plain_object(value):
+        return frozen(value)
+    entries = frozen(_parts.entries_of(value))
+    copy = _parts.blank(type(value), entries)
+    _parts.fill(copy, entries, frozen(_parts.state_of(value)))
+    return copy
 
 
 def _remembering(method: Callable[..., Any], is_constructor: bool) -> Callable[..., Any]:
@@ -61,7 +102,8 @@ def _remembering(method: Callable[..., Any], is_constructor: bool) -> Callable[.
         self._origin.shapes = shapes_of(self)
         if is_constructor:
             kept = {name: value for name, value in vars(self).items() if name != "_origin"}
-            self._origin.attributes = frozen(kept)
+            origin = Origin(self._origin.args, self._origin.kwargs, serial=self._origin.serial)
+            vars(self)["_origin"] = origin.noting(self, frozen(kept))
         return result
 
     return remember
@@ -88,6 +130,10 @@ class Configurable:
         if (args or kwargs) and cls.__init__ is object.__init__:
             raise TypeError(f"{cls.__name__}() takes no arguments. Make it first, then call it.")
         self = super().__new__(cls)
-        keywords = {name: _argument(value) for name, value in kwargs.items()}
-        vars(self)["_origin"] = Origin(tuple(map(_argument, args)), keywords)
+        kept = functools.partial(_argument, is_users=not is_ours(cls))
+        keywords = {name: kept(value) for name, value in kwargs.items()}
+        vars(self)["_origin"] = Origin(tuple(map(kept, args)), keywords)
         return self
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
+        return _functions.deep_copy(self, memo)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from renom_like import models as _models
 from renom_like.keras import _lookup, activations, losses, metrics, ops
 from renom_like.keras._model import Model, Path
+from renom_like.keras._variable import Variable
 from renom_like.saving._encoder import KERAS_FUNCTIONS
 
 __all__ = [
@@ -24,6 +25,7 @@ KERAS_FUNCTIONS.update(
     for name in _lookup.exported(vars(module))
     if inspect.isfunction(getattr(module, name))
 )
+KERAS_FUNCTIONS["keras.Variable"] = Variable
 
 _T = TypeVar("_T")
 _registered: dict[str, Any] = {}

@@ -10,6 +10,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 
+def refuse_protected(path: Path) -> None:
+    """A rename would ignore the file's own permissions, and so does `access` for root."""
+    if path.is_file() and not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
+        raise PermissionError(f"Cannot save {path}: the file of that name is write-protected.")
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A draft beside `path`, which takes its place once it is on the disk."""
@@ -18,6 +24,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise FileNotFoundError(f"Cannot save {path}: the folder {target.parent} does not exist.")
     if target.exists() and not target.is_file():
         raise IsADirectoryError(f"Cannot save {path}: it exists, and is not a file.")
+    refuse_protected(path)
     _remove_abandoned_drafts(target.parent)
     draft = target.with_name(f".renom_like-{os.urandom(8).hex()}.draft")
     try:

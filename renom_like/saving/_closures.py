@@ -6,10 +6,9 @@ import types
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from renom_like._functions import FUNCTIONS
 from renom_like.core._node import Variable
 from renom_like.layers._base import Layer, found_in
-
-_FUNCTIONS = (types.FunctionType, types.MethodType, functools.partial)
 
 
 def held_by(function: Any) -> Iterator[Any]:
@@ -29,7 +28,7 @@ def refuse_hidden_weights(layers: Sequence[tuple[str, Layer]]) -> None:
     saved = {id(each) for _, layer in layers for each in layer._own_parameters().values()}
     tree = {id(layer) for _, layer in layers}
     for path, layer in layers:
-        for name, function in layer._attributes_of(_FUNCTIONS):
+        for name, function in layer._attributes_of(FUNCTIONS):
             for _, held in found_in(name, list(held_by(function)), (Layer, Variable)):
                 # A model around these layers is not theirs to save.
                 if isinstance(held, Layer) and any(id(m) in tree for m in held.iter_models()):

@@ -16,7 +16,8 @@ import numpy as np
 from renom_like import _dtypes
 from renom_like.errors import FileFormatError
 
-VERSION = 1
+# Each adds to the one before it. The last is written.
+VERSIONS = ("1", "1.1")
 MOST_HEADER_BYTES = 64 << 20
 
 _TYPES = {"BOOL": _dtypes.BOOL, "BF16": "bfloat16"} | {
@@ -40,7 +41,7 @@ def _bytes_of(array: np.ndarray) -> memoryview:
 def header_for(description: Any, arrays: Mapping[str, Any]) -> tuple[bytes, list[Any]]:
     """The start of the file, and the arrays in their order there."""
     text = json.dumps(description, allow_nan=False, separators=(",", ":"))
-    metadata = {"format": "renom_like", "crc32": _BLANK.decode(), "version": str(VERSION)}
+    metadata = {"format": "renom_like", "crc32": _BLANK.decode(), "version": VERSIONS[-1]}
     entries: dict[str, Any] = {"__metadata__": metadata | {"description": text}}
     # With the widest types first, every array is aligned.
     names, end = sorted(arrays, key=lambda name: -arrays[name].dtype.itemsize), 0
@@ -89,10 +90,10 @@ def read(file: BinaryIO) -> tuple[Any, dict[str, np.ndarray]]:
     claimed, header[_CHECKSUM] = bytes(header[_CHECKSUM]), _BLANK
     entries = json.loads(header[8:])
     metadata = entries.pop("__metadata__")
-    if metadata["version"] != str(VERSION):
+    if metadata["version"] not in VERSIONS:
         raise FileFormatError(
-            f"It has format version {metadata['version']}, and this release reads version "
-            f"{VERSION}. Update renom_like, unless the file is damaged."
+            f"It has format version {metadata['version']}, and this release reads up to "
+            f"{VERSIONS[-1]}. Update renom_like, unless the file is damaged."
         )
     arrays, checksum = {}, zlib.crc32(header)
     for name, shape, dtype in _checked_layout(entries, size - len(header)):
@@ -103,7 +104,7 @@ def read(file: BinaryIO) -> tuple[Any, dict[str, np.ndarray]]:
             checksum = zlib.crc32(data[start : start + _PIECE], checksum)
     if claimed != b"%08x" % checksum:
         raise FileFormatError("It is damaged: its checksum does not match its contents.")
-    return json.loads(metadata["description"]), arrays
+    return json.loads(metadata["description"]) | {"version": metadata["version"]}, arrays
 
 
 def _checked_layout(entries: dict[str, Any], size: int) -> list[tuple[str, Any, np.dtype]]:

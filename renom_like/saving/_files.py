@@ -10,16 +10,17 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from renom_like._paths import FilePath, local_path
+from renom_like.core._node import Variable
 from renom_like.errors import CudaError, FileFormatError, ShapeError
 from renom_like.layers._base import Function, Layer
 from renom_like.saving import _attributes, _container, _hdf5, _optimizers
-from renom_like.saving._atomic import replacing
+from renom_like.saving._atomic import refuse_protected, replacing
 from renom_like.saving._closures import refuse_hidden_weights
 from renom_like.saving._decoder import TOO_DEEP, Decoder
 from renom_like.saving._encoder import Encoder
 from renom_like.saving._placement import Placement
-from renom_like.saving._records import every_path, is_in_model, records_of, with_losses
-from renom_like.saving._sizing import making_blanks
+from renom_like.saving._records import Record, every_path, is_in_model, records_of, with_losses
+from renom_like.saving._sizing import is_unbuilt, making_blanks
 
 
 def _is_hdf5(path: Path) -> bool:
@@ -58,8 +59,33 @@ def _write(path: Path, description: Any, arrays: Mapping[str, Any]) -> None:
         _container.write(file, description, arrays)
 
 
+def _refuse_unbuilt(model: Any, path: Path, whole: bool) -> None:
+    """A model that was never called must not take the place of a trained one.
+
+    Some layers are never used, so the file decides whether weights are missing.
+    """
+    count = len(model._parameters())
+    if count and (model._inputs is not None or not any(map(is_unbuilt, model.iter_models()))):
+        return
+    advice = "Call it once first, or give it the size of its input."
+    if not (whole or count) and hasattr(model, "built") and not model.built:  # as in Keras
+        raise ValueError(f"Cannot save {path}: {model.name} has not been built. {advice}")
+    try:
+        with _reading(path) as file:
+            records = _records_in(file)
+    except (OSError, FileFormatError):
+        return
+    values = (value for record in records.values() for value in record["values"].values())
+    if (held := len({id(each) for each in values if isinstance(each, Variable)})) > count:
+        raise ValueError(
+            f"Cannot save {path}: the file of that name has {held} weights, and the model has "
+            f"made only {count}. {advice} To replace the file all the same, delete it."
+        )
+
+
 def save(model: Layer, filepath: FilePath, whole: bool) -> None:
     path = local_path(filepath)
+    _refuse_unbuilt(model, path, whole)
     if _is_hdf5(path):
         refuse_hidden_weights(list(every_path(model)))
         with replacing(path) as file:
@@ -77,6 +103,7 @@ def check_can_save(model: Layer, folder: Path, path: Path, whole: bool) -> None:
         _container.header_for(*_described(model, **(_whole(model) if whole else {})))
     folder.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=folder).close()
+    refuse_protected(path)
     if path.is_dir():
         raise IsADirectoryError(f"Cannot save {path}: it is a folder. Give a file's name.")
 
@@ -126,13 +153,16 @@ def _starts_as_hdf5(file: BinaryIO) -> bool:
     return start == _hdf5.SIGNATURE
 
 
+def _records_in(file: BinaryIO) -> dict[str, Record]:
+    if _starts_as_hdf5(file):
+        return _hdf5.read(file)
+    records = Decoder(*_container.read(file)).records
+    return {path: each for path, each in records.items() if is_in_model(path)}
+
+
 def load_weights(model: Layer, filepath: FilePath) -> None:
     with _reading(filepath) as file:
-        if _starts_as_hdf5(file):
-            records = _hdf5.read(file)
-        else:
-            records = Decoder(*_container.read(file)).records
-            records = {path: each for path, each in records.items() if is_in_model(path)}
+        records = _records_in(file)
         with Placement(every_path(model, records), records, exactly=False):
             pass
 
@@ -175,15 +205,23 @@ def load_model(filepath: FilePath, custom_objects: Mapping[str, Any], compile: b
             model = decoder.part("model")
             if compile:
                 _compile(model, decoder.part("compile"), decoder.part("schedules"))
-        outside = {path: each for path, each in decoder.layers.items() if not is_in_model(path)}
-        records = {p: r for p, r in decoder.records.items() if is_in_model(p) or p in outside}
-        layers = itertools.chain(every_path(model, records), outside.items())
-        with Placement(layers, records, exactly=True) as placement:
+        with placed_in(model, decoder) as placed:
             if compile:
-                _optimizers.restore(model, decoder.part("optimizers"), placement.placed)
-        for layer in model.iter_models():
-            layer._hold_frozen()
+                _optimizers.restore(model, decoder.part("optimizers"), placed)
     return model
+
+
+@contextlib.contextmanager
+def placed_in(model: Layer, decoder: Decoder) -> Iterator[dict[int, Any]]:
+    """Completes the model that `decoder` has made. It gives `Placement.placed`."""
+    outside = {path: each for path, each in decoder.layers.items() if not is_in_model(path)}
+    records = {p: r for p, r in decoder.records.items() if is_in_model(p) or p in outside}
+    layers = itertools.chain(every_path(model, records), outside.items())
+    with Placement(layers, records, exactly=True) as placement:
+        yield placement.placed
+    decoder.set_regularizers()
+    for layer in model.iter_models():
+        layer._hold_frozen()
 
 
 def _compile(model: Layer, compiled: dict[str, Any], schedules: dict[str, Any]) -> None:

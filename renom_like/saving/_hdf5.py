@@ -45,12 +45,28 @@ def check(records: dict[str, Record]) -> None:
 
 def _storable(value: Any, where: str) -> Any:
     """The value as HDF5 can hold it. It has no bfloat16, so that is widened."""
-    if isinstance(value, str):
-        return value
+    import h5py
+
+    if isinstance(value, str | bytes) or _is_texts(value):
+        texts = np.array(value, object)
+        is_bytes = isinstance(texts.flat[0], bytes)
+        kind, nul = (bytes, b"\0") if is_bytes else (str, "\0")
+        if not all(isinstance(each, kind) and nul not in each for each in texts.flat):
+            raise ValueError(
+                f"An HDF5 file cannot hold {where}: its entries must be all str or all bytes, with "
+                "no NUL, and in rows of one length."
+            )
+        return texts.astype(h5py.string_dtype("ascii" if is_bytes else "utf-8"))
     value = array_of(value, copy_variable=False) if isinstance(value, Node) else value
     array = _dtypes.as_numbers(value, f"For an HDF5 file, {where}")
     dtype = _dtypes.supported(array.dtype)
     return np.asarray(array, _dtypes.FLOAT32 if _dtypes.is_bfloat16(dtype) else dtype, order="C")
+
+
+def _is_texts(value: Any) -> bool:
+    while isinstance(value, list | tuple | np.ndarray) and getattr(value, "ndim", 1) and len(value):
+        value = value[0]
+    return isinstance(value, str | bytes)
 
 
 class _Shielded:
@@ -148,13 +164,16 @@ class _Reader:
         found = {name: self._dataset(own_values, name) for name in own_values}
         for name, value in found.items():
             if name.startswith(ATTRIBUTE):
-                found[name] = value if np.ndim(value) else np.asarray(value).item()
+                is_number = isinstance(value, np.ndarray) and not value.ndim
+                found[name] = value.item() if is_number else value
             elif f"{name}._auto_update" in list(own_types):
                 found[name] = Variable._of(_dtypes.as_numbers(value, name))
                 found[name]._auto_update = bool(self._dataset(own_types, f"{name}._auto_update"))
             else:
                 found[name] = Node._of(_dtypes.as_numbers(value, name))
-        return Record(kind=None, input_size=None, as_made=False, borrowed=[], values=found)
+        record = Record(kind=None, input_size=None, as_made=False, borrowed=[], values=found)
+        record["may_lack_held"] = True
+        return record
 
     def _dataset(self, group: Any, name: str) -> Any:
         import h5py
@@ -163,9 +182,12 @@ class _Reader:
         # A filter is a plug-in that HDF5 would look for and run.
         if dataset.is_virtual or dataset.external or dataset.id.get_create_plist().get_nfilters():
             raise FileFormatError(f"{dataset.name} is compressed, or is kept in another file.")
-        is_text = h5py.check_string_dtype(dataset.dtype) and dataset.shape == ()
-        dtype = dataset.dtype if is_text else _dtypes.supported(dataset.dtype)
+        text = h5py.check_string_dtype(dataset.dtype)
+        dtype = dataset.dtype if text else _dtypes.supported(dataset.dtype)
         self._room -= math.prod(dataset.shape) * dtype.itemsize
         if self._room < 0:
             raise FileFormatError(f"{dataset.name} claims more data than the file holds.")
-        return dataset.asstr()[()] if is_text else np.asarray(dataset[()], dtype)
+        if not text:
+            return np.asarray(dataset[()], dtype)
+        values = dataset.asstr()[()] if text.encoding == "utf-8" else dataset[()]
+        return np.asarray(values, object).tolist()

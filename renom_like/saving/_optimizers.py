@@ -3,32 +3,36 @@
 from __future__ import annotations
 
 import copy
-import warnings
+from collections.abc import Iterable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from renom_like._registry import is_ours
-from renom_like.core._node import Node, Variable
-from renom_like.cuda.gpuvalue import GPUValue
+from renom_like.core._node import Variable
 from renom_like.errors import FileFormatError
 from renom_like.layers._base import Layer, found_in
 from renom_like.optimizer._base import Optimizer
-from renom_like.saving._attributes import is_plain, is_settable
+from renom_like.saving._attributes import OPTIMIZERS_OWN, holds_arrays, is_plain, is_settable
 from renom_like.saving._records import with_losses
-
-# The attributes that `Optimizer._export` and this file deal with by name.
-_KNOWN = ("_origin", "_schedule", "_states", "_gpu_steps", "_accumulated", "_loss_scale")
 
 
 def optimizers_of(model: Layer) -> dict[str, Optimizer]:
-    """`model.optimizer`, and any others that a `train_step` of the user's works with."""
-    return {
-        f"{path}.{place}".removeprefix("root."): optimizer
-        for path, layer in model.get_models("root")
-        for name, value in vars(layer).items()
-        for place, optimizer in found_in(name, value, Optimizer)
-    }
+    """`model.optimizer`, any others that a `train_step` works with, and those inside them."""
+    return dict(_held_by(model.get_models("root"), ()))
+
+
+def _held_by(
+    owners: Iterable[tuple[str, Any]], around: tuple[Any, ...]
+) -> Iterator[tuple[str, Optimizer]]:
+    for path, owner in owners:
+        for name, value in vars(owner).items():
+            for place, each in found_in(name, value, Optimizer):
+                if not any(each is outer for outer in around):
+                    yield (place := f"{path}.{place}".removeprefix("root.")), each
+                    if not is_ours(type(each)):
+                        yield from _held_by([(place, each)], (*around, each))
 
 
 def states_of(model: Layer) -> dict[str, Any]:
@@ -56,31 +60,46 @@ def states_of(model: Layer) -> dict[str, Any]:
 
 def _users_state(place: str, optimizer: Optimizer, by_id: dict[int, Any]) -> dict[str, Any]:
     """A user's optimiser keeps its state in attributes, mostly in dicts by a Variable's id."""
-    attributes, tables = {}, {}
+    attributes = {}
     for name, value in () if is_ours(type(optimizer)) else vars(optimizer).items():
-        if name in _KNOWN or isinstance(value, int | float | np.number):
+        if name in OPTIMIZERS_OWN or isinstance(value, int | float | np.number):
             continue
-        if isinstance(value, dict) and by_id.keys() & value.keys():
-            pairs = [(by_id[key], each) for key, each in value.items() if key in by_id]
-            if is_plain(pairs):
-                tables[name] = pairs
-                continue
-        elif is_plain(value) and is_settable(optimizer, name):
+        if is_plain(value) and is_settable(optimizer, name):
             attributes[name] = value
-            continue
-        if any(found_in(name, value, (Node, np.ndarray, GPUValue))):
-            warnings.warn(
-                f"The arrays that {place} ({type(optimizer).__name__}) keeps in {name} are not "
-                "saved, so after loading it starts without them. Keep them as Nodes or ndarrays, "
-                "in a dict by id(variable).",
-                stacklevel=2,
+        elif holds_arrays(value):
+            raise ValueError(
+                f"Cannot save the arrays that {place} ({type(optimizer).__name__}) keeps in {name}."
+                " Keep them in lists, dicts and SimpleNamespaces, with numbers and text alone."
             )
-    return {"attributes": attributes, "tables": tables}
+    ids = [(each, key) for key, each in by_id.items()] if attributes else []
+    return {"attributes": attributes, "tables": {}, "ids": ids}
+
+
+def _renumbered(value: Any, ids: dict[int, int], placed: dict[int, Any]) -> Any:
+    """With the model's Variables and their ids, in the place of the file's."""
+    if type(value) is int:
+        return ids.get(value, value)
+    if isinstance(value, Variable):
+        return placed.get(id(value), value)
+    if isinstance(value, dict):
+        table = copy.copy(value)  # it may be a defaultdict
+        table.clear()
+        for key, each in _renumbered(list(value.items()), ids, placed):
+            table[key] = each
+        return table
+    if isinstance(value, SimpleNamespace):
+        return type(value)(**_renumbered(vars(value), ids, placed))
+    if type(value) in (list, tuple, set):
+        return type(value)(_renumbered(each, ids, placed) for each in value)
+    return value
 
 
 def restore(model: Layer, states: dict[str, Any], placed: dict[int, Any]) -> None:
     """`placed` gives the model's Variable for each of the file's, by id. All or none changes."""
     optimizers = optimizers_of(model)
+    if not any("ids" in each for each in states.values()):  # version 1 has no inner ones
+        inner = tuple(f"{place}." for place in states)
+        optimizers = {k: v for k, v in optimizers.items() if not k.startswith(inner)}
     own = {place: type(each).__name__ for place, each in optimizers.items()}
     saved = {place: state["kind"] for place, state in states.items()}
     if own.keys() != saved.keys() or any(
@@ -100,7 +119,7 @@ def restore(model: Layer, states: dict[str, Any], placed: dict[int, Any]) -> Non
 
 def _restore(optimizer: Optimizer, state: dict[str, Any], placed: dict[int, Any]) -> None:
     for name in (*state["attributes"], *state["tables"]):
-        if name in _KNOWN or not is_settable(optimizer, name):
+        if name in OPTIMIZERS_OWN or not is_settable(optimizer, name):
             raise FileFormatError(f"It sets an optimiser's {name}, which is no plain attribute.")
     scale = state.get("loss_scale")
     if scale is not None and not (
@@ -114,8 +133,10 @@ def _restore(optimizer: Optimizer, state: dict[str, Any], placed: dict[int, Any]
         optimizer._set_state(placed[id(variable)], optimizer._state_of(variable))
     optimizer._accumulated = [(placed[id(v)], total) for v, total in state["accumulated"]]
     vars(optimizer).pop("_loss_scale", None)
-    vars(optimizer).update(state["attributes"], **{} if scale is None else {"_loss_scale": scale})
-    for name, pairs in state["tables"].items():
+    ids = {key: id(placed[id(variable)]) for variable, key in state.get("ids", ())}
+    attributes = _renumbered(state["attributes"], ids, placed)
+    vars(optimizer).update(attributes, **{} if scale is None else {"_loss_scale": scale})
+    for name, pairs in state["tables"].items():  # in version 1
         present = vars(optimizer).get(name)  # it may be a defaultdict
         table = vars(optimizer)[name] = copy.copy(present if isinstance(present, dict) else {})
         table.update((id(placed[id(variable)]), value) for variable, value in pairs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,12 +12,14 @@ from renom_like import _dtypes, config
 from renom_like._registry import is_ours
 from renom_like.core import _arrays
 from renom_like.core._node import Node, Variable
+from renom_like.core._protocol import _users_stack_level
 from renom_like.errors import ShapeError
 from renom_like.layers._base import Layer
+from renom_like.layers._holders import Indirect
 from renom_like.layers._replicas import ATTRIBUTE
 from renom_like.saving._attributes import is_numbers
 from renom_like.saving._records import Record, shown, values_of
-from renom_like.saving._sizing import is_unbuilt, put_back, size_for, snapshot
+from renom_like.saving._sizing import cloning, is_unbuilt, put_back, size_for, snapshot
 
 
 class Placement:
@@ -36,12 +39,19 @@ class Placement:
         self._writes: dict[int, tuple[Node, Node, str]] = {}
         # For each Node of the file, by id, the model's Node that takes its values.
         self.placed: dict[int, Node] = {}
+        self._unsaved: list[str] = []
 
     def __enter__(self) -> Placement:
         try:
             problems = self._match()
             if problems := problems or self._plan():
                 raise ShapeError("\n  ".join(["The file does not fit the model:", *problems]))
+            if self._unsaved:
+                warnings.warn(
+                    f"The file has no values for {', '.join(self._unsaved)}. Whatever wrote it "
+                    "did not look into plain objects, such as dataclasses.",
+                    stacklevel=_users_stack_level(),
+                )
         except BaseException:
             self._undo()
             raise
@@ -54,7 +64,7 @@ class Placement:
         for target, source, _ in self._writes.values():
             if target._device is not None and not self._exactly:
                 target.copy_from(source)
-            else:
+            elif not cloning.get():
                 target._replace(source._data)
             if isinstance(source, Variable) and isinstance(target, Variable):
                 target._auto_update = source._auto_update
@@ -70,6 +80,9 @@ class Placement:
         left = dict(self._records)
         for path, layer in self._layers:
             record = left.pop(path, None)
+            if record is None and self._was_never_saved(path):
+                self._unsaved += (shown(path, name) for name in layer._own_parameters())
+                continue
             if record is None:
                 names = ["(all of its weights)"] if is_unbuilt(layer) else values_of(layer)
                 problems += (f"missing: {shown(path, name)}" for name in names)
@@ -83,9 +96,15 @@ class Placement:
             self._pairs.append((path, layer, record))
         return problems + [f"extra: {shown(p, name)}" for p in left for name in left[p]["values"]]
 
+    def _was_never_saved(self, path: str) -> bool:
+        records = self._records.values()
+        return isinstance(path, Indirect) and any(each.get("may_lack_held") for each in records)
+
     def _differences(self, path: str, layer: Layer, record: Record) -> list[str]:
         own, given = values_of(layer), record["values"]
-        problems = [f"missing: {shown(path, name)}" for name in own if name not in given]
+        absent = [name for name in own if name not in given]
+        self._unsaved += (shown(path, name) for name in absent if self._was_never_saved(name))
+        problems = [f"missing: {shown(path, n)}" for n in absent if not self._was_never_saved(n)]
         weights = layer._own_parameters()
         for name, value in given.items():
             shape = getattr(value, "shape", ())

@@ -7,7 +7,7 @@ from typing import Any, NotRequired, TypedDict
 
 from renom_like._layout import Shape
 from renom_like._registry import is_ours, shapes_of
-from renom_like.layers._base import Layer, found_in
+from renom_like.layers._base import Layer, found_in, paths_from
 from renom_like.layers._replicas import ATTRIBUTE
 from renom_like.saving._attributes import is_plain
 
@@ -24,6 +24,8 @@ class Record(TypedDict):
     values: dict[str, Any]
     # For a layer of Keras's that has been built: the arguments and keywords of its `build`.
     built_with: NotRequired[Any]
+    # When reading: whether its writer may have missed the weights that plain objects hold.
+    may_lack_held: NotRequired[bool]
 
 
 def every_path(
@@ -33,16 +35,7 @@ def every_path(
 
     With `known`, it comes again only under those paths.
     """
-    seen = set()
-    waiting: list[tuple[str, Layer, tuple[int, ...]]] = [(top, model, ())]
-    while waiting:
-        path, layer, above = waiting.pop()
-        if id(layer) in above or (id(layer) in seen and known is not None and path not in known):
-            continue
-        seen.add(id(layer))
-        yield path, layer
-        children = reversed(list(layer.get_model_children()))
-        waiting += ((f"{path}.{name}", child, (*above, id(layer))) for name, child in children)
+    return paths_from(model, top, known)
 
 
 def with_losses(model: Any, known: Container[str] | None = None) -> Iterator[tuple[str, Layer]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,16 @@ from renom_like.layers._base import Layer, Parametrized
 from renom_like.layers._replicas import ATTRIBUTE
 from renom_like.saving._records import Record
 
+# Whether the layers that are being made keep the weights that their initialisers give them.
+cloning = ContextVar("cloning", default=False)
+
 
 @contextlib.contextmanager
 def making_blanks() -> Iterator[None]:
     """Layers made here get weights that cost nothing, and NumPy's generator is left as it was."""
+    if cloning.get():
+        yield
+        return
     state = np.random.get_state()
     try:
         with _initializers.blank():

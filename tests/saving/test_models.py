@@ -4,6 +4,7 @@ import collections
 import copy
 import functools
 import pathlib
+import threading
 
 import ml_dtypes
 import numpy as np
@@ -257,11 +258,11 @@ def test_a_users_optimizer_and_schedule(tmp_path):
     check(Net(), tmp_path, Net, Momentum, Halving, optimizer=Momentum(Halving(0.1)))
 
 
-def test_state_that_an_optimizer_hides_is_warned_of(tmp_path):
+def test_state_that_an_optimizer_hides_is_refused(tmp_path):
     model = Lazy()
     model.compile(Momentum(0.1), "mse")
     model.optimizer.pairs = [(object(), normal(2))]
-    with pytest.warns(UserWarning, match="keeps in pairs are not saved"):
+    with pytest.raises(ValueError, match="keeps in pairs"):
         model.save(tmp_path / "model")
 
 
@@ -343,8 +344,10 @@ def test_a_class_that_has_changed_since_is_noticed(tmp_path):
     model = Forked()
     model(normal(1, 2), normal(1, 2))
     model.save(tmp_path / "model")
-    with pytest.raises(rm.ShapeError, match=r"(?s)misshapen: left.w .*missing: new"):
+    with pytest.raises(rm.ShapeError, match=r"missing: new"):
         rm.load_model(tmp_path / "model", {"Forked": Wider})
+    with pytest.raises(rm.ShapeError, match=r"(?s)misshapen: left.w .*missing: new"):
+        Wider().load_weights(tmp_path / "model")
 
 
 def test_loading_leaves_the_random_streams_and_recurrent_state_out(tmp_path):
@@ -354,8 +357,7 @@ def test_loading_leaves_the_random_streams_and_recurrent_state_out(tmp_path):
     first = model(x).as_ndarray()
     before = np.random.get_state()
     loaded = reloaded(model, tmp_path, Net)
-    assert repr(np.random.get_state()) == repr(before) and not loaded[0].inference
-    loaded.set_models(inference=True)
+    assert repr(np.random.get_state()) == repr(before) and loaded[0].inference
     same_bits([loaded(x)], [first])
 
 
@@ -375,8 +377,7 @@ UNSTORABLE = [
     (lambda m: m.append(Scale(1, extras=object())), r"l2 \(Scale\)'s argument extras, which is a"),
     (lambda m: m.append(Scale(1, extras=iter([]))), "extras, which is a list_iterator"),
     (lambda m: m.compile("sgd", lambda y, t: rm.mse(y, t)), "loss, which is a lambda"),
-    (lambda m: setattr(m[0], "note", np.random.default_rng()), "l0.note, which is a Generator"),
-    (lambda m: setattr(m, "counts", collections.Counter()), "counts, which is a Counter"),
+    (lambda m: setattr(m[0], "note", threading.Lock()), "l0.note, which is a lock"),
     (lambda m: setattr(m[0], "forward", rm.relu), "l0.forward, which hides a method"),
     (lambda m: setattr(m, "loop", looped()), "holds itself"),
     (lambda m: setattr(m, "twins", twins()), "two different functions or classes are called Twin"),

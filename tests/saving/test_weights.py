@@ -192,7 +192,7 @@ def test_the_safetensors_library_reads_our_files(tmp_path):
     same_bits([arrays[name] for name in (*names, "l6.w", "l6.b")], model.get_weights())
     same_bits([arrays[f"odd.{n}"] for n in range(4)], model.odd)
     with safetensors.safe_open(tmp_path / "model", "numpy") as file:
-        assert (file.metadata()["format"], file.metadata()["version"]) == ("renom_like", "1")
+        assert (file.metadata()["format"], file.metadata()["version"]) == ("renom_like", "1.1")
     safetensors.numpy.save_file(arrays, tmp_path / "theirs")
     with pytest.raises(rm.FileFormatError, match="that renom_like did not write"):
         model.load(tmp_path / "theirs")

@@ -1,0 +1,195 @@
+"""Looks into the containers, plain objects and functions that a model holds."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import pickle
+import sys
+import types
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+_CODE = (type, types.ModuleType, types.FunctionType, types.MethodType, functools.partial)
+# Our own objects say for themselves what they hold. The others lead to the whole process.
+_CLOSED = ("renom_like", "logging", "threading", "multiprocessing", "concurrent", "asyncio")
+# A layer's parameters are listed by that layer alone.
+_PARAMS = "renom_like.layers._params"
+
+SCALARS = (type(None), bool, int, float, str, bytes)
+CONTAINERS = (list, tuple, dict, set, frozenset, deque)
+STANDARD = (types.SimpleNamespace, OrderedDict, defaultdict, Counter)
+# What a plain object's class may rest on.
+_BASES = (OrderedDict, defaultdict, dict, list, tuple, types.SimpleNamespace, object)
+_NOT_PLAIN = ("__reduce__", "__reduce_ex__", "__del__", "__enter__", "__array__")
+# The standard library's classes are not plain, but for these modules'.
+_MIXINS = ("__main__", "abc", "argparse", "collections", "test", "typing")
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_MOST_DIGESTED = 1 << 26
+
+
+@functools.lru_cache(maxsize=1024)
+def fields_of(kind: type) -> tuple[Any, ...] | None:
+    """The descriptors of its `__slots__`, or None if its attributes are not searched."""
+    bases = kind.__mro__
+    if issubclass(kind, _CODE) or any(str(b.__module__).split(".")[0] in _CLOSED for b in bases):
+        return None
+    own = [each for base in bases if "__slots__" in vars(base) for each in vars(base).values()]
+    slots = tuple(each for each in own if isinstance(each, types.MemberDescriptorType))
+    return slots if slots or kind.__dictoffset__ else None
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """Those of a plain object, such as a dataclass, with its `__slots__`. Others have none."""
+    if (slots := fields_of(type(value))) is None:
+        return {}
+    found = dict(object.__getattribute__(value, "__dict__")) if type(value).__dictoffset__ else {}
+    for slot in slots:
+        try:
+            found[slot.__name__] = slot.__get__(value)
+        except AttributeError:  # it is not set
+            continue
+    return found
+
+
+def items_of(value: Any) -> Iterable[tuple[Any, Any]]:
+    """A container's entries, by key or position. Layers in a set are in their order of making."""
+    if isinstance(value, dict | types.MappingProxyType):
+        return () if type(value).__module__ == _PARAMS else value.items()
+    if isinstance(value, list | tuple | deque):
+        return enumerate(value)
+    if isinstance(value, set | frozenset):
+        return enumerate(sorted(value, key=_age))
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return enumerate(value.flat)
+    return ()
+
+
+def _age(value: Any) -> int:
+    held = [value, *(value if isinstance(value, tuple) else attributes_of(value).values())]
+    return next((each._origin.serial for each in held if hasattr(type(each), "_KEY_PREFIX")), -1)
+
+
+@functools.lru_cache(maxsize=1024)
+def plain_base(kind: type) -> Any:
+    """If its objects are their attributes and entries and no more: the type that allocates one."""
+    for base in kind.__mro__:
+        if base in _BASES:
+            return None if kind in CONTAINERS or kind is object else base
+        is_python = base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+        package = str(base.__module__).partition(".")[0]
+        is_foreign = package in (*_CLOSED, *sys.stdlib_module_names) and package not in _MIXINS
+        is_own = is_python and not is_foreign and not vars(base).keys() & _NOT_PLAIN
+        if not is_own and base not in STANDARD:
+            break
+    return None
+
+
+def is_plain_object(value: Any) -> bool:
+    """Such as a dataclass, a namespace, a named tuple or a `defaultdict`."""
+    if plain_base(type(value)) is None:
+        return False
+    return not type(value).__dictoffset__ or vars(value) is not value
+
+
+def state_of(value: Any) -> dict[str, Any]:
+    """A plain object's attributes; or what a function holds besides its code."""
+    if isinstance(value, functools.partial):
+        return {"func": value.func, "args": value.args, "keywords": value.keywords}
+    if isinstance(value, types.MethodType):
+        return {"__self__": value.__self__}
+    if isinstance(value, types.FunctionType):
+        if "<locals>" not in value.__qualname__:
+            return {}
+        cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+        held = {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
+        defaults = {"__defaults__": value.__defaults__, "__kwdefaults__": value.__kwdefaults__}
+        return held | {name: each for name, each in defaults.items() if each}
+    factory = {"default_factory": value.default_factory} if isinstance(value, defaultdict) else {}
+    return attributes_of(value) | factory
+
+
+def blank(kind: type, entries: Iterable[Any] = ()) -> Any:
+    """A plain object, made without its class's code. Only a tuple takes its entries now."""
+    base = plain_base(kind)
+    return base.__new__(kind, entries) if base is tuple else base.__new__(kind)
+
+
+def fill(made: Any, entries: Iterable[Any], attributes: dict[str, Any]) -> None:
+    """Complete what `blank` gave. A dict's entries are pairs."""
+    base = plain_base(type(made))
+    if base is list:
+        list.extend(made, entries)
+    for key, each in entries if issubclass(base, dict) else ():
+        base.__setitem__(made, key, each)
+    for name, value in attributes.items():
+        if isinstance(slot := getattr(type(made), name, None), types.MemberDescriptorType):
+            slot.__set__(made, value)
+        else:
+            vars(made)[name] = value
+
+
+def entries_of(value: Any) -> list[Any]:
+    """What `blank` and `fill` take."""
+    return list(value.items() if isinstance(value, dict) else (v for _, v in items_of(value)))
+
+
+def held_in(attributes: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Each object in these attributes that is no scalar and no bare container, with its path."""
+    waiting, entered = list(attributes.items())[::-1], set()
+    while waiting:
+        path, value = waiting.pop()
+        if type(value) in SCALARS:
+            continue
+        if type(value) not in CONTAINERS:
+            yield path, value
+        if id(value) in entered or isinstance(value, _CODE):
+            continue
+        entered.add(id(value))
+        held = [*items_of(value), *state_of(value).items()]
+        if isinstance(value, dict):
+            held += ((f"keys.{at}", key) for at, key in enumerate(value))
+        waiting += reversed(
+            [
+                (f"{path}.{key if _reads_alike(key) else at}", each)
+                for at, (key, each) in enumerate(held)
+                if type(each) not in SCALARS
+            ]
+        )
+
+
+def _reads_alike(key: Any) -> bool:
+    """Whether another process would give a key the same text."""
+    return type(key) in SCALARS or " at 0x" not in f"{key}"
+
+
+class _Digester(pickle.Pickler):
+    def __init__(self) -> None:
+        super().__init__(self, protocol=4)
+        self.fast = True  # so that the bytes do not depend on which objects are one
+        self.hash, self._size = hashlib.sha256(), 0
+
+    def write(self, data: bytes) -> None:
+        self._size += len(data)
+        if self._size > _MOST_DIGESTED:
+            raise OverflowError
+        self.hash.update(data)
+
+    def reducer_override(self, value: Any) -> Any:
+        is_apart = isinstance(value, types.FunctionType) and "<" in value.__qualname__
+        return (int, ()) if is_apart or hasattr(value, "_KEY_PREFIX") else NotImplemented
+
+
+def digest(value: Any) -> bytes | None:
+    """Changes with the contents of another library's object. None if those cannot be read."""
+    if isinstance(value, _CODE) or hasattr(value, "__array__"):
+        return None
+    digester = _Digester()
+    try:
+        digester.dump(value)
+    except Exception:  # each library refuses in its own way
+        return None
+    return digester.hash.digest()
