@@ -18,6 +18,7 @@ from renom_like import keras
 from renom_like.core._deferred import Effect
 from renom_like.core._views import Reshape, Transpose
 from renom_like.keras import layers
+from renom_like.layers._fused_cross_entropy import Beside
 from renom_like.layers._weight_views import Viewed
 
 LIMIT = 1.05
@@ -65,7 +66,7 @@ def ops_of(model: Any) -> list[str]:
     found = []
     for each in program._instructions:
         op = each.apply.__self__
-        if not issubclass(op, (Reshape, Transpose, Viewed, Effect)):
+        if not issubclass(op, (Reshape, Transpose, Viewed, Beside, Effect)):
             name = WITH_VIEWS.get(op.__name__, op.__name__)
             found.append("+".join([name, *filter(each.settings.get, ("relu", "pool"))]))
     return found
