@@ -19,6 +19,8 @@ class _Mode(threading.local):
     block: Any = None
     # How many steps and blocks of training have begun.
     trainings = 0
+    # Within a loop of the library's, such as `fit`.
+    in_loop = False
     # Within the methods of a user's op, which treat Nodes as ndarrays.
     in_users_op = False
 
@@ -27,13 +29,15 @@ class _Mode(threading.local):
         self, *, trace: Any = None, recording: bool, model: Any = None, in_users_op: bool = False
     ) -> Iterator[None]:
         """A block with a mode of its own, which takes nothing over from the one around it."""
-        before = self.trace, self.recording, self.model, self.block, self.in_users_op
+        before = self.trace, self.recording, self.in_loop
+        around = self.model, self.block, self.in_users_op
         try:
-            self.trace, self.recording = trace, recording
+            self.trace, self.recording, self.in_loop = trace, recording, True
             self.model, self.block, self.in_users_op = model, None, in_users_op
             yield
         finally:
-            self.trace, self.recording, self.model, self.block, self.in_users_op = before
+            self.trace, self.recording, self.in_loop = before
+            self.model, self.block, self.in_users_op = around
 
     @contextlib.contextmanager
     def within(self, model: Any, name: str = "model") -> Iterator[None]:

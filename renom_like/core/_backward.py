@@ -14,7 +14,7 @@ import numpy as np
 from renom_like.core import _arrays
 from renom_like.core._arrays import Array
 from renom_like.core._grads import ERASED, Grads, decayed
-from renom_like.core._node import Node, Variable, array_of, sequence
+from renom_like.core._node import Node, Variable, array_of, passes, sequence
 from renom_like.core._op import constant
 from renom_like.core._operators import Detached
 from renom_like.cuda._device import Device
@@ -92,11 +92,36 @@ def graph_of(root: Node, grads: Grads | None = None) -> list[Node]:
                 if operand._recorded and uses[id(operand)] == 1:
                     found.append(operand)
                 elif operand._erased and grads:
-                    # An op that came later knew it as a constant, as in truncated back-propagation.
-                    if operand._erased > node._recorded:
-                        raise RuntimeError(f"This result has lost a part of its graph. {ERASED}")
-                    grads._meets_erased = True
+                    grads._meets_erased = max(grads._meets_erased, operand._erased)
     return sorted(found, key=lambda node: node._recorded)
+
+
+def _uses_variable(node: Node) -> bool:
+    return any(isinstance(each, Variable) for each in node._operands)
+
+
+def erase_if_dead(node: Node) -> None:
+    """Erase a graph that backward passes have left with no Variable, or else a running total or a
+    moving average would hold something of every step."""
+    graph, seen, erased = [node], {id(node)}, 0
+    for each in graph:  # not `graph_of`, since a live graph is soon told
+        if _uses_variable(each) or each._called_by is not None:
+            return
+        for operand in each._operands:
+            if isinstance(operand, Node) and id(operand) not in seen:
+                seen.add(id(operand))
+                graph += [operand] if operand._recorded else []
+                erased = max(erased, operand._erased)
+    for each in graph if erased else ():
+        each._erase()
+        each._erased = erased
+
+
+def _require_whole_graph(graph: list[Node], erased: int) -> None:
+    """A graph may end at an erased Node if the model has been called since, as in truncated
+    back-propagation. If not, this is a second loss from the calls that the earlier pass erased."""
+    if not any(node._recorded > erased and _uses_variable(node) for node in graph):
+        raise RuntimeError(f"This result has lost a part of its graph. {ERASED}")
 
 
 def backward(
@@ -111,10 +136,12 @@ def backward(
     root._require_gradient()
     grads = Grads(_variables_only=variables_only)
     start = _initial_gradient(root, initial)
-    grads._meets_erased = bool(root._erased)
+    grads._meets_erased = root._erased
     if root._is_live:
         grads._put(root, start)
     remaining = graph_of(root, grads)
+    if grads._meets_erased and remaining:
+        _require_whole_graph(remaining, grads._meets_erased)
     if exchange := _replica.exchange:
         exchange.begin(((each, op._recorded) for op in remaining for each in op._operands), grads)
     while remaining:
@@ -137,6 +164,8 @@ def backward(
             grads._gradients.pop(key, None)
     grads._gradients = {k: entry for k, entry in grads._gradients.items() if entry[0]() is not None}
     grads._pending.clear()
+    if detach_graph:
+        passes.latest = next(sequence)
     if exchange:
         exchange.finish(grads)
     if not variables_only:  # or else the update adds it

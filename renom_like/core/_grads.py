@@ -44,8 +44,8 @@ class Grads:
     _is_rehearsal = False
     # Whether they are those of the loss times the loss scale of the optimiser that gets them.
     _is_scaled = False
-    # Whether the pass ended at a Node whose graph an earlier pass had erased.
-    _meets_erased = False
+    # The latest `_erased` among the Nodes at which the pass ended.
+    _meets_erased = 0
     # The number of the op that is sending its gradients.
     _op = 0
 

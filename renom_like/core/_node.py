@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import types
 import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
     from renom_like.core._rounded import Rounded
 
 sequence = itertools.count(1)
+# `latest` is the number in that sequence at the end of the latest pass that erased a graph.
+passes = types.SimpleNamespace(latest=0)
 _OP_METHODS = ("_oper_cpu", "_oper_gpu", "_backward_cpu", "_backward_gpu")
 _OVERWRITTEN = (
     "This result depends on a recorded Node that was then written to, and a write is not recorded. "
@@ -69,6 +72,8 @@ class Node(Operand):
     _operands: tuple[Any, ...] = ()
     # When a backward pass erased its graph, if it has outlived one.
     _erased = 0
+    # Set if a model that was not in training recorded it: see `layers/_inference.py`.
+    _called_by: int | None = None
     # Why its gradient would be wrong, if it would. Ops pass it on, and `grad` raises it.
     _barrier: str | None = None
     # Made from an array that the caller passed, so that nobody can ask for its gradient.
@@ -124,6 +129,9 @@ class Node(Operand):
     # The graph
 
     def _record(self, operands: tuple[Any, ...]) -> None:
+        for each in operands:
+            if isinstance(each, Node) and 0 < each._recorded < passes.latest:
+                core._backward.erase_if_dead(each)
         self._operands = operands
         self._recorded = next(sequence)
 

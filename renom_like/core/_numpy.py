@@ -6,6 +6,7 @@ the values, unless that would give floats whose gradient a training step would m
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 from collections.abc import Callable, Iterator
@@ -124,7 +125,7 @@ class NumpyLike(Readable):
 
 def _function(name: str, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     nodes = list(_nodes_in([*args, *kwargs.values()]))
-    if any(_is_traced(each) or _has_gradient(each) for each in nodes):
+    if any(map(_is_followed, nodes)):
         result = _as_op(name, args, kwargs)
         if result is not None:
             return result
@@ -135,7 +136,8 @@ def _member(name: str, node: NumpyLike, /, *args: Any, **kwargs: Any) -> Any:
     """Floats give Nodes. Integers and bools, which have no gradient, do so only in a trace."""
     nodes = list(_nodes_in([node, *args, *kwargs.values()]))
     if not mode.in_users_op and any(_is_traced(each) or _is_inexact(each) for each in nodes):
-        result = _as_op(f"Node.{name}", (node, *args), kwargs)
+        with contextlib.nullcontext() if any(map(_is_followed, nodes)) else mode.unrecorded():
+            result = _as_op(f"Node.{name}", (node, *args), kwargs)
         if result is not None:
             return result
 
@@ -144,7 +146,7 @@ def _member(name: str, node: NumpyLike, /, *args: Any, **kwargs: Any) -> Any:
         return found if name in PROPERTIES else found(*args, **kwargs)
 
     # `view(np.ndarray)` is ReNom's way to say `np.asarray`.
-    is_needed = _is_in_step if name == "view" else lambda node: mode.recording and node._is_live
+    is_needed = _is_in_step if name == "view" else _has_gradient
     return _on_ndarrays(f"Node.{name}", member, (node, *args), kwargs, is_needed)
 
 
@@ -192,7 +194,8 @@ def _is_in_step(node: Any) -> bool:
     result of a layer's weights belongs to the step until `grad` erases its graph."""
     if not mode.recording or not node._is_live:
         return False
-    operands = (each for op in core._backward.graph_of(node) for each in op._operands)
+    ops = (op for op in core._backward.graph_of(node) if op._called_by is None)
+    operands = (each for op in ops for each in op._operands)
     return mode.is_training or any(getattr(each, "_owner", None) for each in operands)
 
 
@@ -208,8 +211,15 @@ def _is_traced(node: NumpyLike) -> bool:
     return isinstance(node._data, Placeholder)
 
 
+def _is_followed(node: NumpyLike) -> bool:
+    """Whether a trace or a gradient must go through what is done with it."""
+    return _is_traced(node) or _has_gradient(node) or (mode.recording and bool(node._barrier))
+
+
 def _has_gradient(node: NumpyLike) -> bool:
-    return mode.recording and (node._is_live or node._barrier is not None)
+    """A layer's weights are live throughout `fit`, but a callback only looks at them."""
+    is_looked_at = mode.in_loop and not mode.is_training and getattr(node, "_owner", None)
+    return mode.recording and node._is_live and not is_looked_at
 
 
 def _is_inexact(value: Any) -> bool:

@@ -50,7 +50,7 @@ def _cut_earlier_calls(model: Any, output: Any, start: int) -> None:
                 has_attribute |= each._is_live
                 is_foreign |= each._is_trained and id(each) not in own
             elif each._recorded:
-                caller = vars(each).get("_called_by")
+                caller = each._called_by
                 is_foreign |= caller == _FOREIGN
                 if caller == id(model):
                     earlier.append(each)
@@ -60,7 +60,7 @@ def _cut_earlier_calls(model: Any, output: Any, start: int) -> None:
         return
     for node in found:
         if node._recorded > start:
-            vars(node)["_called_by"] = _FOREIGN if is_foreign else id(model)
+            node._called_by = _FOREIGN if is_foreign else id(model)
     for node in () if is_foreign else earlier:
         number = node._recorded
         node._erase()

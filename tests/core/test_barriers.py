@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import renom_like as rm
+from renom_like.core._backward import graph_of
 from tests.support import assert_close, normal
 
 SECOND = r"create_graph.*stop_gradient"
@@ -118,6 +119,18 @@ def test_a_second_loss_does_not_lose_the_graph_that_it_shares(device):
                 grads.update(models=models)
         h.detach_graph()
         assert second.grad().get(trunk.params.w, None) is None
+
+
+def test_what_is_kept_from_step_to_step_holds_one_steps_graph(device):
+    layer, total, average, sizes = rm.Dense(2, 2), 0, 0, []
+    for _ in range(4):
+        with layer.train():
+            h = layer(normal(3, 2))
+            loss = rm.sum((h - average) ** 2)
+            total, average = total + np.abs(h).max(), 0.9 * average + 0.1 * h.mean(axis=0)
+        loss.grad().update(rm.Sgd(0.01))
+        sizes.append(len(graph_of(total)) + len(graph_of(average)))
+    assert sizes[1] == sizes[-1]
 
 
 def test_an_initial_gradient_of_one_element(device):

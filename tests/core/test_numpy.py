@@ -245,9 +245,11 @@ def test_logging_in_a_step_and_reading_between_steps(device):
     assert_close(np.asarray(y), X)
     model = Pooled(lambda h: h.mean(1))
     model.compile("sgd", "mse")
-    read = lambda *_: seen.append(np.median(model.embedding.params.w))
+    w = model.embedding.params.w
+    read = lambda *_: seen.extend([np.median(w), np.mean(w), w.max()])
     model.fit(IDS, Y, verbose=0, callbacks=[rm.callbacks.LambdaCallback(on_train_batch_end=read)])
-    assert seen == [np.median(model.get_weights()[0])]
+    assert_close(seen, [np.median(w), np.mean(w), np.max(w)])
+    assert (type(seen[1]), seen[2]._recorded) == (np.float32, 0)  # no graph holds the old weights
 
 
 def test_what_has_no_gradient_is_read_as_numpy_would(device):

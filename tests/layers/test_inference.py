@@ -64,6 +64,7 @@ def test_what_can_be_differentiated_outside_train(device):
     with model.train():
         once, thrice = (gain_gradient(model, X, calls) for calls in (1, 3))
     assert_close(gain_gradient(model, X, 1), once)
+    assert type(np.sinc(model(X))) is np.ndarray
     assert_close(gain_gradient(model, rm.Variable(X), 3), thrice)
     with pytest.raises(RuntimeError, match=r"model\.train\(\).*stop_gradient"):
         gain_gradient(model, X, 3)
