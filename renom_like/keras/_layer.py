@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
 import functools
 import re
 import warnings
@@ -14,7 +13,7 @@ import numpy as np
 
 from renom_like import _dtypes, config
 from renom_like._mode import mode
-from renom_like._registry import frozen, is_ours, shapes_of
+from renom_like._registry import frozen, is_ours
 from renom_like._settings import flag
 from renom_like.core import _mixed
 from renom_like.core._node import Node
@@ -78,10 +77,7 @@ def _building(build: Callable[..., Any]) -> Callable[..., Any]:
         self._note_built(args, kwargs)
         # What `build` has set, it will set again.
         made = {k: frozen(v) for k, v in vars(self).items() if _is_new(v, before.get(k, before))}
-        attributes = self._origin.attributes | made
-        self._origin = dataclasses.replace(
-            self._origin, attributes=attributes, shapes=shapes_of(self)
-        )
+        self._origin = self._origin.noting(self, made, before)
 
     return noting
 
