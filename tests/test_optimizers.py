@@ -320,3 +320,9 @@ def test_a_layers_decay_spares_its_bias():
 def test_bad_settings(make, error, words):
     with pytest.raises(error, match=words):
         make()
+
+
+def test_a_step_on_a_gpu_is_a_gpuvalue(gpu):
+    step = rm.Sgd(0.5, momentum=0)(rm.Node(np.ones(2)), rm.Variable(np.zeros(2)))
+    assert type(step) is rm.GPUValue
+    assert step.new_array().tolist() == [0.5, 0.5]
