@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-import renom_like as rm
+from benchmarks.gpu.ours import watching_epochs
 from benchmarks.ours import arrays, compiled
 from benchmarks.workloads import WORKLOADS, Task, texts
 from tests.cudasim import control
@@ -51,9 +51,8 @@ def host_microseconds(name: str) -> float:
             clocks.append(time.thread_time() - control.simulator_seconds())
 
         # The first epoch uploads the data.
-        timer = rm.callbacks.History()
-        timer.on_epoch_end = read  # type: ignore[method-assign]
-        model.fit(x, y, batch_size, epochs=2, verbose=0, callbacks=[timer])
+        with watching_epochs(read):
+            model.fit(x, y, batch_size, epochs=2, verbose=0)
         best[steps] = min(best.get(steps, np.inf), clocks[1] - clocks[0])
     return 1e6 * (best[TIMED_STEPS + 2] - best[2]) / TIMED_STEPS
 

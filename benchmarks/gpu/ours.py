@@ -7,6 +7,7 @@ import functools
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
+from unittest import mock
 
 import renom_like as rm
 from benchmarks.gpu.clock import FIRST_STEPS, MOST_EPOCHS, Clock
@@ -14,6 +15,11 @@ from benchmarks.ours import arrays, compiled, size_of
 from benchmarks.workloads import Task
 
 KERNELS = 10
+
+
+def watching_epochs(on_epoch_end: Callable[..., None]) -> Any:
+    """Takes the place of `History`'s method. A callback would make `fit` upload at each epoch."""
+    return mock.patch.object(rm.callbacks.History, "on_epoch_end", on_epoch_end)
 
 
 def train(task: Task, clock: Clock, lap: Callable[[float], bool]) -> rm.Model:
@@ -29,13 +35,11 @@ def train(task: Task, clock: Clock, lap: Callable[[float], bool]) -> rm.Model:
     fit = functools.partial(model.fit, clock.x, clock.y, task.workload.batch_size, verbose=0)
     clock.third_step(fit(steps_per_epoch=FIRST_STEPS).history[loss][0])
 
-    def on_epoch_end(epoch: int, logs: Any) -> None:
+    def on_epoch_end(_: Any, epoch: int, logs: Any) -> None:
         model.stop_training = not lap(logs[loss])
 
-    # With a callback of a class of our own, `fit` would upload at each epoch, in case it wrote.
-    timer = rm.callbacks.History()
-    timer.on_epoch_end = on_epoch_end  # type: ignore[method-assign]
-    fit(epochs=MOST_EPOCHS, callbacks=[timer])
+    with watching_epochs(on_epoch_end):
+        fit(epochs=MOST_EPOCHS)
     return model
 
 
