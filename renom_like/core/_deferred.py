@@ -149,11 +149,6 @@ class DeferredTrace(Trace):
     def adopt(self, node: Node) -> None:
         self._copies.append(node)
 
-    def before_changing(self, layer: Any) -> None:
-        own = set(map(id, layer._own_parameters().values()))
-        if any(id(operand) in own for step in self.steps for operand in step.operands):
-            self.catch_up("changes whether or how a layer learns after calling it")
-
     def value_of(self, placeholder: Placeholder) -> Array:
         self.catch_up(READS)
         node = self._real.get(id(placeholder), (None, lambda: None))[1]()

@@ -16,7 +16,6 @@ from renom_like._settings import checked, flag
 from renom_like.core import _arrays
 from renom_like.core._arrays import Array, Placeholder
 from renom_like.core._operand import Operand
-from renom_like.cuda import _peers
 from renom_like.cuda._device import Device
 from renom_like.cuda._replay import capturing
 from renom_like.cuda._switches import current_device, is_cuda_active
@@ -424,7 +423,7 @@ class Variable(Node):
     @property
     def _is_live(self) -> bool:
         layer = self._layer
-        return self._is_trained and (layer is None or layer.auto_update)
+        return self._is_trained and (layer is None or layer.auto_update or layer._has_live_input)
 
     def _flags(self) -> dict[str, Any]:
         return {"_auto_update": self._auto_update, "weight_decay": self.weight_decay}
@@ -467,7 +466,6 @@ def transferred(array: Array, device: Device | None) -> Array:
     """`array` on the host or on a GPU; itself if it is there. Between GPUs it goes directly."""
     if not isinstance(array, GPUValue) or device is None:
         return _arrays.moved(array, device)
-    _peers.connect(array._device.context, device.context)
     return GPUValue._allocate(device, (0,), array.dtype)._from_peer(array)
 
 

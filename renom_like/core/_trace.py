@@ -76,9 +76,6 @@ class Trace:
     def catch_up(self, reason: str) -> None:
         """See `_mode.catch_up`."""
 
-    def before_changing(self, layer: Any) -> None:
-        """Call before changing something about a layer that its ops look up as they run."""
-
     def value_of(self, placeholder: Any) -> Any:
         raise TraceError(NO_VALUES)
 
