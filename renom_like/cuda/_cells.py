@@ -53,12 +53,24 @@ def lstm_backward(
     `back(y, dy)` takes a gradient through `squash`, whose result was y.
     """
     (g, f, i, o), (pf, pi, po) = gates, peepholes
-    squashed, passed = squash(c), dh * o
-    do = passed * squashed * (1 - o)
-    dc = _peeped(dc + back(squashed, passed), po, do)
+    do, dc = output_retreat(o, c, dh, dc, po, squash, back)
     written, kept = dc * i, dc * f
     df, di = kept * before * (1 - f), written * g * (1 - i)
-    return back(g, written), df, di, do, _peeped(_peeped(kept, pf, df), pi, di)
+    return back(g, written), df, di, do, memory_retreat(kept, df, di, pf, pi)
+
+
+def output_retreat(
+    o: Any, c: Any, dh: Any, dc: Any, po: Any, squash: Any = np.tanh, back: Any = _through_tanh
+) -> Values:
+    """The gradient of the output gate, and the whole one of c, of which later steps gave `dc`."""
+    squashed, passed = squash(c), dh * o
+    do = passed * squashed * (1 - o)
+    return do, _peeped(dc + back(squashed, passed), po, do)
+
+
+def memory_retreat(kept: Any, df: Any, di: Any, pf: Any, pi: Any) -> Any:
+    """What a step gives the memory before it: through the forget gate, and the peepholes."""
+    return _peeped(_peeped(kept, pf, df), pi, di)
 
 
 def peephole_terms(df: Any, di: Any, do: Any, before: Any, c: Any) -> Values:

@@ -62,26 +62,27 @@ def cupeepholelstm_forward(
 
 def cupeepholelstm_backward(
     u: GPUValue,
-    wc: GPUValue,
     previous_state: GPUValue,
     state: GPUValue,
+    next_u: GPUValue,
+    wc: GPUValue,
     dz: GPUValue,
-    dstate: GPUValue,
+    next_du: GPUValue,
+    next_dstate: GPUValue,
     du: GPUValue,
+    dstate: GPUValue,
     dwc: GPUValue,
-    dprevious_state: GPUValue,
 ) -> None:
-    """Write du, dwc and `dprevious_state`. u is as `cupeepholelstm_forward` left it.
+    """Write du (N, 4M), the whole gradient of `state`, and dwc (N, 3M), a row for each sample.
 
-    u and du are (N, 4M), wc and dwc (1, 3M), and the others (N, M).
+    u is as `cupeepholelstm_forward` left it. The `next_` arrays are those of the following step,
+    and zeros at the last.
     """
-    given = {"previous_state": previous_state, "state": state, "dz": dz, "dstate": dstate}
-    _check(u, wc=wc, **given, du=du, dwc=dwc, dprevious_state=dprevious_state)
-    dwc._require_writable()
-    terms = u._empty((len(u), wc.shape[1]))
-    inputs = [*split(u, 4), *given.values(), *split(wc, 3)]
-    _launch(_peephole_retreat, inputs, [*split(du, 4), dprevious_state, *split(terms, 3)])
-    dwc._assign(terms.sum(0, keepdims=True))
+    own = {"previous_state": previous_state, "state": state, "dz": dz, "next_dstate": next_dstate}
+    _check(u, **own, next_u=next_u, wc=wc, next_du=next_du, du=du, dstate=dstate, dwc=dwc)
+    later = split(next_u, 4)[1], *split(next_du, 4)[1:3]
+    inputs = [*split(u, 4), *own.values(), *later, *split(wc, 3)]
+    _launch(_peephole_retreat, inputs, [*split(du, 4), dstate, *split(dwc, 3)])
 
 
 def _check(u: GPUValue, **others: GPUValue) -> None:
@@ -89,7 +90,8 @@ def _check(u: GPUValue, **others: GPUValue) -> None:
     if u.ndim != 2 or u.shape[1] % 4:
         raise ShapeError(f"u has shape {u.shape}, but must be (batch, 4 * units).")
     units = u.shape[1] // 4
-    shapes = {"du": u.shape, "wc": (1, 3 * units), "dwc": (1, 3 * units)}
+    shapes = dict.fromkeys(("du", "next_u", "next_du"), u.shape)
+    shapes |= {"wc": (1, 3 * units), "dwc": (len(u), 3 * units)}
     for name, array in others.items():
         expected = shapes.get(name, (len(u), units))
         if array.shape != expected:
@@ -114,9 +116,12 @@ _peephole_advance = lambda g, f, i, o, c, pf, pi, po: _cells.lstm(g, f, i, o, c,
 
 
 def _peephole_retreat(
-    g: Any, f: Any, i: Any, o: Any, before: Any, c: Any, dh: Any, dc: Any, pf: Any, pi: Any, po: Any
-) -> _cells.Values:
-    dg, df, di, do, dc = _cells.lstm_backward((g, f, i, o), before, c, dh, dc, (pf, pi, po))
+    g: Any, f: Any, i: Any, o: Any, before: Any, c: Any, dh: Any, next_dc: Any,
+    next_f: Any, next_df: Any, next_di: Any, pf: Any, pi: Any, po: Any,
+) -> _cells.Values:  # fmt: skip
+    later = _cells.memory_retreat(next_dc * next_f, next_df, next_di, pf, pi)
+    do, dc = _cells.output_retreat(o, c, dh, later, po)
+    dg, df, di, _, _ = _cells.lstm_backward((g, f, i, o), before, c, dh, later, (pf, pi, po))
     return dg, df, di, do, dc, *_cells.peephole_terms(df, di, do, before, c)
 
 

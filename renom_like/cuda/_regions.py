@@ -15,6 +15,10 @@ from renom_like.cuda._windows import dense_images, empty_images
 from renom_like.cuda.gpuvalue import GPUValue
 from renom_like.errors import ShapeError
 
+# How many whole numbers from 0 each type holds exactly.
+_MOST_PIXELS = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**53}
+_MOST_PIXELS |= {"int32": 2**31, "int64": 2**63}
+
 
 def checked_scale(spatial_scale: Any) -> float:
     if not isinstance(spatial_scale, numbers.Real) or not 0 < float(spatial_scale) < math.inf:
@@ -67,42 +71,66 @@ def roi_pool_backward(
     return dx._as(dy.dtype)
 
 
-def _check(x: GPUValue, rois: Any, z: GPUValue, positions: Any) -> None:
+def _check(x: GPUValue, rois: Any, z: GPUValue, positions: Any, sizes: tuple[Any, ...]) -> None:
     for name, array in (("rois", rois), ("positions", positions)):
         if not isinstance(array, GPUValue):
             raise TypeError(f"{name} must be a GPUValue, not {type(array).__name__}.")
     common_device((x, rois, positions))
-    expected = pooled_shape(x.shape, rois.shape, z.shape[2:])
-    if z.ndim != 4 or z.shape != expected or positions.shape != expected:
+    expected = pooled_shape(x.shape, rois.shape, sizes[3:])
+    if x.shape[1:] != sizes[:3]:
+        raise ShapeError(
+            f"The images have shape {x.shape}, but channels, height and width are {sizes[:3]}."
+        )
+    if z.shape != expected or positions.shape != expected:
         raise ShapeError(
             f"The pooled array has shape {z.shape} and positions has {positions.shape}, but both "
-            f"must be ({len(rois)}, {x.shape[1]}, outh, outw) for images {x.shape} and rois "
-            f"{rois.shape}."
+            f"must be {expected}, which is (regions, channels, out_h, out_w)."
         )
-    pixels = math.prod(x.shape[2:])
-    if positions.dtype not in (np.int32, np.int64) or pixels > np.iinfo(positions.dtype).max:
+    if (pixels := math.prod(x.shape[2:])) > _MOST_PIXELS.get(positions.dtype.name, -1):
         raise TypeError(
-            f"positions must hold int32 or int64, enough for {pixels} pixels, but it holds "
-            f"{positions.dtype}."
+            f"positions holds {positions.dtype}, in which not all of {pixels} pixels have an exact "
+            "number. Make it int32 or int64."
         )
 
 
 def curoi_pool2d_forward(
-    x: GPUValue, rois: GPUValue, spatial_scale: float, z: GPUValue, positions: GPUValue
+    rois: GPUValue,
+    x: GPUValue,
+    spatial_scale: float,
+    channels: int,
+    height: int,
+    width: int,
+    out_h: int,
+    out_w: int,
+    z: GPUValue,
+    positions: GPUValue,
 ) -> None:
-    """`roi_pool2d` of x (N, C, H, W) and rois (R, 5) into z (R, C, outh, outw).
+    """`roi_pool2d` of x (N, channels, height, width) into z (R, channels, out_h, out_w).
 
-    `positions`, int32 or int64 of z's shape, gets each maximum's `row * W + column`, or -1.
+    rois is (R, 5). `positions`, of z's shape, gets each maximum's `row * width + column`, or -1.
     """
     float_device(x=x, z=z)
-    _check(x, rois, z, positions)
+    _check(x, rois, z, positions, (channels, height, width, out_h, out_w))
     values, winners = roi_pool(x, rois, z.shape[2:], checked_scale(spatial_scale))
     z._assign(values)
-    positions._assign(winners)
+    positions._assign(winners._as(positions.dtype))
 
 
-def curoi_pool2d_backward(dz: GPUValue, rois: GPUValue, positions: GPUValue, dx: GPUValue) -> None:
-    """Overwrite dx (N, C, H, W) with the gradient, given the forward call's `positions`."""
+def curoi_pool2d_backward(
+    dz: GPUValue,
+    positions: GPUValue,
+    rois: GPUValue,
+    spatial_scale: float,
+    channels: int,
+    height: int,
+    width: int,
+    out_h: int,
+    out_w: int,
+    dx: GPUValue,
+) -> None:
+    """Overwrite dx (N, channels, height, width) with the gradient, at the given `positions`."""
     float_device(dz=dz, dx=dx)
-    _check(dx, rois, dz, positions)
-    dx._assign(roi_pool_backward(dz, rois, positions, dx.shape))
+    checked_scale(spatial_scale)
+    _check(dx, rois, dz, positions, (channels, height, width, out_h, out_w))
+    winners = positions._as(np.dtype(index_type(height * width)))
+    dx._assign(roi_pool_backward(dz, rois, winners, dx.shape))

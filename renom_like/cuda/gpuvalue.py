@@ -24,6 +24,10 @@ __all__ = ["GPUValue", "get_gpu"]
 _FILL_MASKED = ElementwiseKernel("fill", ["mask", "value", "x"], ["y"], "y = mask ? value : x;")
 
 
+class AxisError(ShapeError, IndexError):
+    """An array has no such axis. Like NumPy's, it is an IndexError too."""
+
+
 class GPUValue(Exchangeable, ComputingArray):
     """An array on the current GPU: a copy of `array`, or uninitialised if given only a `shape`.
 
@@ -179,7 +183,10 @@ class GPUValue(Exchangeable, ComputingArray):
 
     def split(self, indices_or_sections: Any, axis: int = 0) -> list[GPUValue]:
         """Copies of a number of equal parts along `axis`, or of those between given positions."""
-        axis = _layout.one_axis(self.shape, axis)
+        try:
+            axis = _layout.one_axis(self.shape, axis)
+        except ShapeError as error:
+            raise AxisError(*error.args) from None
         pieces = _indices.split_ranges(self.shape[axis], indices_or_sections)
         return [self[(*[slice(None)] * axis, piece)] for piece in pieces]
 

@@ -95,7 +95,16 @@ from renom_like.layers._recurrent import ChainedLSTM, Gru, Lstm, PeepholeLstm
 from renom_like.layers._regions import RoiPool2d, roi_pool2d
 from renom_like.layers._sequences import gru_sequence, lstm_sequence
 from renom_like.layers._softmax import LogSoftmax, Softmax, log_softmax, softmax
-from renom_like.layers._unpooling import AverageUnPool2d, AverageUnPoolNd, MaxUnPool2d, MaxUnPoolNd
+from renom_like.layers._unpooling import (
+    AverageUnPool2d,
+    AverageUnPoolNd,
+    MaxUnPool2d,
+    MaxUnPoolNd,
+    average_unpool2d,
+    average_unpoolnd,
+    max_unpool2d,
+    max_unpoolnd,
+)
 from renom_like.operation import flatten as flatten
 
 __all__ = [
@@ -158,6 +167,8 @@ __all__ = [
     "WeightNormalize",
     "average_pool2d",
     "average_poolnd",
+    "average_unpool2d",
+    "average_unpoolnd",
     "clipped_mean_squared_error",
     "cmse",
     "col2im",
@@ -179,6 +190,8 @@ __all__ = [
     "lstm_sequence",
     "max_pool2d",
     "max_poolnd",
+    "max_unpool2d",
+    "max_unpoolnd",
     "maxout",
     "mean_squared_error",
     "mish",

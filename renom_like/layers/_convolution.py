@@ -181,20 +181,27 @@ class _ConvolutionLayer(Weighted):
     _transposed: ClassVar[bool] = False
     _first_bias: ClassVar[float] = 0
 
-    def __init__(self, channel: int, groups: int, geometry: tuple[Any, ...], *rest: Any) -> None:
+    def __init__(self, channel: Any, groups: int, geometry: tuple[Any, ...], *rest: Any) -> None:
         """`geometry` is (filter, stride, padding, dilation); `rest` is for `Weighted`."""
-        (self._channel,) = per_axis("channel", channel, 1)
         (self._groups,) = per_axis("groups", groups, 1)
-        if self._channel % self._groups:
-            raise ValueError(f"channel is {channel}, which is not a multiple of {groups} groups.")
+        # As in ReNom, a channel of None is set as `_channel` before the first call.
+        self._channel = None if channel is None else self._checked(channel)
         self._windows = _images.windows(Window.of, self._rank, *geometry)
         super().__init__(*rest)
 
+    def _checked(self, channel: Any) -> int:
+        (filters,) = per_axis("channel", channel, 1)
+        if filters % self._groups:
+            raise ValueError(
+                f"channel is {channel}, which is not a multiple of {self._groups} groups."
+            )
+        return filters
+
     def weight_initiallize(self, input_size: Shape) -> None:
         window = _images.window_for((1, *input_size), self._windows)
-        channels = input_size[0]
-        many, few = (channels, self._channel) if self._transposed else (self._channel, channels)
-        b_shape = 1, self._channel, *(1 for _ in window.size)
+        channels, filters = input_size[0], self._checked(self._channel)
+        many, few = (channels, filters) if self._transposed else (filters, channels)
+        b_shape = 1, filters, *(1 for _ in window.size)
         self._make_parameters((many, few // self._groups, *window.size), b_shape)
         if self._first_bias and not self._ignore_bias:
             self.params["b"] = Variable(np.full(b_shape, self._first_bias))
@@ -222,7 +229,7 @@ class Conv2d(_ConvolutionLayer):
 
     def __init__(
         self,
-        channel: int = 32,
+        channel: int | None = 32,
         filter: Any = 3,
         padding: Any = 0,
         stride: Any = 1,
@@ -241,7 +248,7 @@ class GroupConv2d(_ConvolutionLayer):
 
     def __init__(
         self,
-        channel: int = 32,
+        channel: int | None = 32,
         filter: Any = 3,
         padding: Any = 0,
         stride: Any = 1,
@@ -263,7 +270,7 @@ class Deconv2d(_ConvolutionLayer):
 
     def __init__(
         self,
-        channel: int = 1,
+        channel: int | None = 1,
         filter: Any = 3,
         padding: Any = 0,
         stride: Any = 1,
@@ -286,7 +293,7 @@ class ConvNd(_ConvolutionLayer):
 
     def __init__(
         self,
-        channel: int = 2,
+        channel: int | None = 2,
         filter: Any = 3,
         padding: Any = 0,
         stride: Any = 1,

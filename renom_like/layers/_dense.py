@@ -16,17 +16,19 @@ class Dense(Weighted):
 
     def __init__(
         self,
-        output_size: int,
+        output_size: int | None,
         input_size: Any = None,
         ignore_bias: bool = False,
         initializer: Any = DEFAULT_INITIALIZER,
         weight_decay: float | None = 0,
     ) -> None:
-        (self._output_size,) = per_axis("output_size", output_size, 1)
+        # As in ReNom, a size of None is set as `_output_size` before the first call.
+        self._output_size = None if output_size is None else _checked(output_size)
         super().__init__(input_size, ignore_bias, initializer, weight_decay)
 
     def weight_initiallize(self, input_size: Shape) -> None:
-        self._make_parameters((input_size[0], self._output_size), (1, self._output_size))
+        size = _checked(self._output_size)
+        self._make_parameters((input_size[0], size), (1, size))
 
     def _check_input(self, shape: Shape) -> None:
         if len(shape) != 2:
@@ -42,6 +44,10 @@ class Dense(Weighted):
 
     def forward(self, x: Any) -> Node:
         return dot._apply(x, self.params.w, self.params.get("b"))
+
+
+def _checked(output_size: Any) -> int:
+    return per_axis("output_size", output_size, 1)[0]
 
 
 _ADD_AN_AXIS = "Try x[None] for one sample, or x[:, None] for one feature."

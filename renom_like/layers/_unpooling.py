@@ -106,26 +106,39 @@ def _nearest_average(x: Node) -> tuple[Any, Window]:
     )
 
 
-class MaxUnPoolNd(Function):
-    """Called with (x, prev_pool), where `prev_pool` is a max pooling's result of x's shape.
+def max_unpoolnd(x: Any, prev_pool: Node) -> Node:
+    """x at the places of the maxima of `prev_pool`, a max pooling's result of x's shape.
 
-    The result has the shape of that pooling's input, with x at the places of the maxima.
+    The result has the shape of that pooling's input.
     """
+    return MaxUnpool(x, *_unpooling(prev_pool, MaxPool))
+
+
+def average_unpoolnd(x: Any, prev_pool: Node | None = None) -> Node:
+    """x spread over the windows of `prev_pool`, an average pooling's result of x's shape.
+
+    Without `prev_pool`, it takes the nearest such result that led to x.
+    """
+    x = constant(x)
+    found = _nearest_average(x) if prev_pool is None else _unpooling(prev_pool, AveragePool)
+    return AverageUnpool(x, *found)
+
+
+max_unpool2d, average_unpool2d = max_unpoolnd, average_unpoolnd
+
+
+class MaxUnPoolNd(Function):
+    """`max_unpoolnd` as a layer, which is called with (x, prev_pool)."""
 
     def forward(self, x: Any, prev_pool: Node) -> Node:
-        return MaxUnpool(x, *_unpooling(prev_pool, MaxPool))
+        return max_unpoolnd(x, prev_pool)
 
 
 class AverageUnPoolNd(Function):
-    """Called with (x, prev_pool), it spreads x over the windows of that average pooling.
-
-    Without `prev_pool`, it takes the nearest one that led to x and has a result of x's shape.
-    """
+    """`average_unpoolnd` as a layer, which is called with x, or with (x, prev_pool)."""
 
     def forward(self, x: Any, prev_pool: Node | None = None) -> Node:
-        x = constant(x)
-        found = _nearest_average(x) if prev_pool is None else _unpooling(prev_pool, AveragePool)
-        return AverageUnpool(x, *found)
+        return average_unpoolnd(x, prev_pool)
 
 
 class MaxUnPool2d(MaxUnPoolNd):

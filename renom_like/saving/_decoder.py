@@ -226,7 +226,8 @@ class Decoder:
         variable._auto_update = bool(entry["auto_update"])
         variable.weight_decay = None if decay is None else float(decay)
         if "keras" in entry:
-            variable.name, variable._is_state = str(entry["keras"][0]), bool(entry["keras"][1])
+            name, *flags = entry["keras"]
+            variable.name, variable._is_state, variable._is_thawed = str(name), *map(bool, flags)
         return variable
 
     def _member(self, entry: dict[str, Any]) -> Any:

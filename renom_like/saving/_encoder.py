@@ -302,7 +302,7 @@ class Encoder:
         array = array_of(node, copy_variable=False)
         entry = {"node": self._array(array, where), "order": list(_arrays.order_of(array))}
         if isinstance(node, KERAS_FUNCTIONS.get("keras.Variable", ())):
-            entry["keras"] = [node.name, node._is_state]
+            entry["keras"] = [node.name, node._is_state, node._is_thawed]
         if isinstance(node, Variable):
             decay = None if node.weight_decay is None else float(node.weight_decay)
             return entry | {"auto_update": bool(node._auto_update), "weight_decay": decay}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from renom_like import _dtypes, config
+from renom_like import _changes, _dtypes, config
 from renom_like._registry import is_ours
 from renom_like.core import _arrays
 from renom_like.core._node import Node, Variable
@@ -67,9 +67,19 @@ class Placement:
             elif not cloning.get():
                 target._replace(source._data)
             if isinstance(source, Variable) and isinstance(target, Variable):
-                target._auto_update = source._auto_update
-                if self._exactly:
-                    target.weight_decay = source.weight_decay
+                self._copy_flags(source, target)
+        for _, layer, _ in self._pairs:
+            _changes.note_edit(layer)
+
+    def _copy_flags(self, source: Any, target: Any) -> None:
+        """With the weights alone, ReNom takes whether each is trained, and Keras does not."""
+        is_keras = hasattr(target, "_is_thawed")
+        if self._exactly or not is_keras:
+            target._auto_update = source._auto_update
+        if self._exactly:
+            target.weight_decay = source.weight_decay
+        if self._exactly and is_keras:
+            target._is_thawed = getattr(source, "_is_thawed", False)
 
     def _undo(self) -> None:
         for layer, attributes in self._before.values():

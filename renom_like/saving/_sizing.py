@@ -73,7 +73,10 @@ def size_for(layer: Any, record: Record) -> None:
         _build_as_it_was(layer, record)
     if not isinstance(layer, Parametrized) or layer.params:
         return
-    wanted, before = _shapes_in(record), snapshot(layer)
+    wanted = _shapes_in(record)
+    if is_ours(type(layer)) and len(w := wanted.get("w", ())) > 1:
+        _take_open_size(layer, w)
+    before = snapshot(layer)
 
     def misfits(size: Shape) -> float:
         put_back(layer, before)
@@ -99,6 +102,14 @@ def size_for(layer: Any, record: Record) -> None:
         misfits(min(scores, key=scores.__getitem__))
 
 
+def _take_open_size(layer: Any, w: Shape) -> None:
+    """A Dense or a convolution that was given None for its size takes that of the weights."""
+    if vars(layer).get("_output_size", 0) is None:
+        layer._output_size = w[1]
+    if vars(layer).get("_channel", 0) is None:
+        layer._channel = w[1] * layer._groups if layer._transposed else w[0]
+
+
 def _build_as_it_was(layer: Any, record: Record) -> None:
     args, kwargs = record["built_with"]
     try:
@@ -117,7 +128,7 @@ def _input_sizes(layer: Layer, shapes: list[Shape]) -> Iterator[Shape]:
     They come from arrays that the file really holds, so a false size cannot claim much memory.
     """
     held = sum(map(math.prod, shapes))
-    width = max(getattr(layer, name, 0) for name in ("_output_size", "_channel"))
+    width = max(getattr(layer, name, 0) or 0 for name in ("_output_size", "_channel"))
     if is_ours(type(layer)) and width > max(held, 1 << 20):
         return
     for w in sorted(shapes, key=math.prod, reverse=True)[:8]:

@@ -86,17 +86,19 @@ def test_the_calls_use_cudnn_by_default(handle, simulator):
     assert (added["cudnnBackendExecute"], added["cudnnPoolingForward"]) == (1, 1)
 
 
-def test_the_roi_calls(gpu):
+@pytest.mark.parametrize("dtype", [F4, np.int32])
+def test_the_roi_calls(gpu, dtype):
     x = rm.GPUValue(np.arange(16.0).reshape(1, 1, 4, 4))
     rois = rm.GPUValue(np.float32([[0, 0, 0, 6, 2], [0, 4, 4, 10, 6]]))
-    z, positions = empty(2, 1, 1, 2), empty(2, 1, 1, 2, dtype=np.int32)
-    cuda.curoi_pool2d_forward(x, rois, 0.5, z, positions)
+    z, positions = empty(2, 1, 1, 2), empty(2, 1, 1, 2, dtype=dtype)
+    cuda.curoi_pool2d_forward(rois, x, 0.5, 1, 4, 4, 1, 2, z, positions)
     assert_close(z.reshape(4), [5, 7, 15, 0])
     assert_close(positions.reshape(4), [5, 7, 15, -1])
     dx = x.empty_like_me()
-    cuda.curoi_pool2d_backward(z, rois, positions, dx)
+    cuda.curoi_pool2d_backward(z, positions, rois, 0.5, 1, 4, 4, 1, 2, dx)
     assert_close(dx.reshape(16), [n * (n in (5, 7, 15)) for n in range(16)])
-    cuda.curoi_pool2d_backward(z, rois, positions + 16, dx)  # all but -1 are outside the image
+    outside = rm.GPUValue(positions + 16, dtype=dtype)  # all but the -1
+    cuda.curoi_pool2d_backward(z, outside, rois, 0.5, 1, 4, 4, 1, 2, dx)
     assert_close(dx, np.zeros(dx.shape))
 
 
@@ -124,6 +126,7 @@ def pool(handle, **changes):
 def pool_regions(handle, **changes):
     arguments = {"x": empty(1, 3, 4, 4), "rois": empty(2, 5), "z": empty(2, 3, 2, 2)}
     arguments |= {"spatial_scale": 1, "positions": empty(2, 3, 2, 2, dtype=np.int32)}
+    arguments |= {"channels": 3, "height": 4, "width": 4, "out_h": 2, "out_w": 2}
     cuda.curoi_pool2d_forward(**arguments | changes)
 
 
@@ -155,8 +158,9 @@ def pool_regions(handle, **changes):
         (pool, "dx", lambda: empty(1, 3, 4, 4), rm.ShapeError, "as x does"),
         (pool_regions, "rois", lambda: np.zeros((2, 5)), TypeError, "rois must be a GPUValue"),
         (pool_regions, "rois", lambda: empty(2, 4), rm.ShapeError, r"\(regions, 5\)"),
-        (pool_regions, "z", lambda: empty(1, 3, 2, 2), rm.ShapeError, r"\(2, 3, outh, outw\)"),
-        (pool_regions, "positions", lambda: empty(2, 3, 2, 2), TypeError, "int32 or int64"),
+        (pool_regions, "z", lambda: empty(1, 3, 2, 2), rm.ShapeError, r"must be \(2, 3, 2, 2\)"),
+        (pool_regions, "positions", lambda: empty(2, 3, 2, 2, dtype="u1"), TypeError, "int32"),
+        (pool_regions, "height", lambda: 5, rm.ShapeError, r"are \(3, 5, 4\)"),
         (pool_regions, "spatial_scale", lambda: None, ValueError, "positive number"),
     ],
 )

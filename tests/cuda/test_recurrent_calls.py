@@ -20,15 +20,15 @@ def step(u, before, wc=None):
     return lstm_step(u, np.eye(8), np.zeros((2, 8)), None, wc, (np.zeros((4, 2)), before))
 
 
-def slopes(*arrays):
-    """Finite differences of the loss whose gradients at z and the state are DZ and DSTATE."""
+def slopes(*arrays, loss=lambda *arrays: (step(*arrays) * [DZ, DSTATE]).sum()):
+    """Finite differences. By default the gradients at z and the state are DZ and DSTATE."""
     arrays = [array.astype(np.float64) for array in arrays]
     for array in arrays:
         slope = np.zeros(array.shape)
         for place in np.ndindex(array.shape):
             for distance, sign in ((1e-6, 1), (-2e-6, -1), (1e-6, 0)):
                 array[place] += distance
-                slope[place] += sign * (step(*arrays) * [DZ, DSTATE]).sum() / 2e-6
+                slope[place] += sign * loss(*arrays) / 2e-6
         yield slope
 
 
@@ -43,14 +43,32 @@ def test_an_lstm_step():
         assert_close(got, expected)
 
 
-def test_a_peephole_step():
-    u, wc, before, dz, dstate = map(rm.GPUValue, (U, WC, BEFORE, DZ, DSTATE))
-    state, z, du, dbefore, dwc = new(4, 2), new(4, 2), new(4, 8), new(4, 2), new(1, 6)
-    rm.cuda.cupeepholelstm_forward(u, wc, before, state, z)
-    assert_close([z, state], step(U, BEFORE, WC))
-    rm.cuda.cupeepholelstm_backward(u, wc, before, state, dz, dstate, du, dwc, dbefore)
-    for got, expected in zip((du, dbefore, dwc), slopes(U, BEFORE, WC), strict=True):
+def test_two_peephole_steps():
+    """The second step's u does not depend on the first z, so the state alone links them."""
+    second_u, second_dz = normal(4, 8), normal(4, 2)
+    wc, before = rm.GPUValue(WC), rm.GPUValue(BEFORE)
+    us, states = [rm.GPUValue(U), rm.GPUValue(second_u)], [before, new(4, 2), new(4, 2)]
+    z = new(4, 2)
+    for at, u in enumerate(us):
+        rm.cuda.cupeepholelstm_forward(u, wc, states[at], states[at + 1], z)
+    assert_close([z, states[2]], step(second_u, step(U, BEFORE, WC)[1], WC))
+
+    later = [each.zeros_like_me() for each in (us[0], us[0], z)]
+    dus, dstates, dwc = [new(4, 8), new(4, 8)], [new(4, 2), new(4, 2)], 0
+    for at, dz in ((1, second_dz), (0, DZ)):
+        rows, (next_u, next_du, next_dstate) = new(4, 6), later
+        given = us[at], states[at], states[at + 1], next_u, wc, rm.GPUValue(dz)
+        rm.cuda.cupeepholelstm_backward(*given, next_du, next_dstate, dus[at], dstates[at], rows)
+        later, dwc = (us[at], dus[at], dstates[at]), dwc + rows.new_array().sum(0, keepdims=True)
+
+    def loss(first_u, second_u, wc):
+        z, state = step(first_u, BEFORE, wc)
+        return (z * DZ).sum() + (step(second_u, state, wc)[0] * second_dz).sum()
+
+    for got, expected in zip((*dus, dwc), slopes(U, second_u, WC, loss=loss), strict=True):
         assert_close(got, expected)
+    g, _, i, _ = np.split(us[0].new_array(), 4, axis=1)
+    assert_close(dstates[0].new_array() * i * (1 - g * g), dus[0][:, :2])
 
 
 @pytest.mark.parametrize("view", [lambda a: a, lambda a: a._view_by_numpy(lambda b: b[::-1])])

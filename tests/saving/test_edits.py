@@ -199,6 +199,10 @@ def given(name):
     return lambda model: model._compiled.arguments[name]
 
 
+def thaw(weight):
+    weight.trainable = True
+
+
 def itself(model):
     return model
 
@@ -239,6 +243,7 @@ KERAS = COMMON | {
     "rate of dropout": setting(lambda m: first(m, layers.Dropout), "rate", 0.6),
     "momentum": setting(lambda m: first(m, layers.BatchNormalization), "momentum", 0.1),
     "thawed": setting(dense, "trainable", True),
+    "thawed weight": lambda m: (setattr(m, "trainable", False), thaw(dense(m).bias)),
     "frozen weight": setting(lambda m: first(m, Shuffle).w, "trainable", False),
     "order": lambda m: first(m, Shuffle).order.reverse(),
     "loss": lambda m: vars(m.loss).update(delta=0.1, k=3.0),

@@ -12,6 +12,7 @@ from tests.support import normal
 
 FLAT, LINE, IMAGE, VOLUME = (4, 6), (4, 3, 5), (4, 4, 5, 5), (4, 2, 4, 4, 4)
 ACTIVATIONS = "Relu Sigmoid Tanh Relu6 Hard_Tanh HardSigmoid Selu Softplus Softsign Mish"
+FUNCTIONS_OF_1_1 = ["average_unpoolnd", "max_unpoolnd"]
 UNPOOLINGS = ["MaxUnPool2d", "MaxUnPoolNd", "AverageUnPool2d", "AverageUnPoolNd"]
 
 # A row is a class's name, arguments that differ from its defaults, and the shape of an input.
@@ -109,7 +110,7 @@ def test_the_names_that_files_may_hold_are_pinned():
     assert pinned <= set(BUILT_IN)
     leaves = {key for key, kind in BUILT_IN.items() if kind not in bases}
     assert {key for key in leaves if not key.startswith("keras.")} <= pinned  # see tests/keras
-    assert set(built_in_functions()) == set(FUNCTIONS_OF_VERSION_1.split())
+    assert set(built_in_functions()) == {*FUNCTIONS_OF_VERSION_1.split(), *FUNCTIONS_OF_1_1}
 
 
 def test_every_public_class_has_a_row():
