@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from renom_like import _nests
@@ -17,28 +17,18 @@ def compile_arguments(
     loss_weights: Any = None,
     metrics: Any = None,
     weighted_metrics: Any = None,
-    output_names: Sequence[str] | None = None,
 ) -> dict[str, Any]:
     """The keywords for `rm.Model.compile`. A file can hold all of them.
 
-    Lists stay lists and dicts stay dicts. With `output_names`, of a model whose `forward` gives one
-    tensor or a list, dicts by those names become lists. `mixed_precision` is there only if the
-    global policy is a mixed one.
+    Lists stay lists and dicts stay dicts. `mixed_precision` is there only if the global policy is
+    a mixed one.
     """
-    given = {
-        "loss": loss,
-        "loss_weights": loss_weights,
-        "metrics": metrics,
-        "weighted_metrics": weighted_metrics,
-    }
-    if output_names is not None:
-        given = {name: _in_order(name, each, output_names) for name, each in given.items()}
-    plain = _converted(keras_metrics._as_object, given["metrics"])
-    weighted = _converted(keras_metrics._as_object, given["weighted_metrics"])
+    plain = _converted(keras_metrics._as_object, metrics)
+    weighted = _converted(keras_metrics._as_object, weighted_metrics)
     arguments = {
         "optimizer": optimizers.get("rmsprop" if optimizer is None else optimizer),
-        "loss": _converted(losses._as_object, given["loss"]),
-        "loss_weights": given["loss_weights"],
+        "loss": _converted(losses._as_object, loss),
+        "loss_weights": loss_weights,
         "metrics": _joined(plain, weighted) if weighted else plain,
     }
     mixed = mixed_precision.global_policy()._mixed
@@ -51,18 +41,8 @@ def _is_nest(value: Any) -> bool:
 
 def _converted(convert: Callable[[Any], Any], given: Any) -> Any:
     if _is_nest(given):
-        return _nests.mapped(lambda each: _converted(convert, each), given)
+        return _nests.mapped_children(lambda each, _: _converted(convert, each), given)
     return None if given is None else convert(given)
-
-
-def _in_order(name: str, given: Any, outputs: Sequence[str]) -> Any:
-    if not _is_nest(given) or not isinstance(given, Mapping):
-        return given
-    if not set(given) <= set(outputs):
-        raise ValueError(f"{name} has the keys {list(given)}, but the outputs are {list(outputs)}.")
-    if name.endswith("metrics"):
-        return [_nests.leaves(given.get(output)) for output in outputs]
-    return [given.get(output) for output in outputs]
 
 
 def _joined(plain: Any, weighted: Any) -> Any:
@@ -84,4 +64,4 @@ def _joined(plain: Any, weighted: Any) -> Any:
 
 
 def _is_for_each_output(given: Any) -> bool:
-    return isinstance(given, Mapping) or any(map(_nests.is_nest, _nests.leaves(given)))
+    return isinstance(given, Mapping) or not _nests.is_flat(given)

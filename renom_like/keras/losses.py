@@ -5,6 +5,7 @@ The functions give a value for each sample, and the objects reduce those to one 
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -14,13 +15,14 @@ from renom_like._settings import checked, flag, positive, whole_number
 from renom_like.core._node import Node
 from renom_like.core._op import constant
 from renom_like.keras import _lookup
-from renom_like.keras._loss import Loss, LossFunctionWrapper
-from renom_like.keras._symbolic import symbolic
+from renom_like.keras._loss import Counting, Loss, LossFunctionWrapper
+from renom_like.keras._symbolic import mask_of, symbolic
 from renom_like.layers import _labels
-from renom_like.layers._activation import sigmoid
 from renom_like.layers._cross_entropy import OneHotTerms
 from renom_like.layers._loss import Terms
-from renom_like.layers._softmax import softmax
+from renom_like.layers._ranges import BINARY_TARGETS, NOT_NEGATIVE, TWO_CLASSES, Range, rank_of
+from renom_like.layers._scores import Reading, reading_of
+from renom_like.metrics._weights import weights_and_mask
 from renom_like.models import _terms
 from renom_like.models._reducing import Values
 from renom_like.operation._functions import square
@@ -72,34 +74,58 @@ class _BuiltIn(Loss):
     """Its values are the means of its `_formula`'s terms along `axis`."""
 
     axis = -1
+    from_logits = False
     _formula: Any
+    # Whether a value is made from a whole vector.
+    _has_classes = False
+    # What its targets are, as a `Reading` says it, and the range that they are in.
+    _targets = ""
+    _range: Range | None = None
 
     def __init__(self, reduction: Any = _MEAN, name: str | None = None, dtype: Any = None) -> None:
         super().__init__(name, reduction, dtype)
 
     def call(self, y_true: Any, y_pred: Any) -> Node:
-        return self._own_values(constant(y_pred), y_true)[0]
+        self._meet(output := constant(y_pred))
+        self._check(y_true, weights_and_mask(output, None))
+        return self._own_values(output, y_true)[0]
 
-    def _values(self, output: Node, target: Any) -> Values:
+    def _values(self, output: Node, target: Any, counting: Counting = ()) -> Values:
         if not self._is_plain:
             return super()._values(output, target)
-        if output.ndim == 1 and not self._has_classes and self._takes_mean:
-            output = output.reshape(-1, 1)  # so that each sample can have a weight
-        return self._own_values(output, target)
+        self._check(target, counting)
+        rank = max(map(rank_of, counting), default=0)
+        if self._has_classes or output.ndim > max(rank, self._takes_mean):
+            return self._own_values(output, target)
+        terms = self._formula(output, target)  # each element has a weight, or is a sample
+        return terms if self._takes_mean else terms / output.shape[self.axis], None
 
     def _own_values(self, output: Node, target: Any) -> Values:
         return mean(self._formula(output, target), self.axis), None
 
+    def _check(self, target: Any, counting: Counting) -> None:
+        if self._range is not None:
+            self._range.check(target, counting)
+
+    def _check_targets(self, output: Node, y: np.ndarray, name: str) -> None:
+        if self._range is not None and mask_of(output) is None:
+            self._range(y, name)
+
     @property
     def _is_plain(self) -> bool:
         return type(self).call is _BuiltIn.call
+
+    @property
+    def _reading(self) -> Reading:
+        takes_scores = self.from_logits or self._targets == "signs"
+        return Reading(self._targets, takes_scores, self.axis, getattr(self, "ignore_class", None))
 
 
 class _Averaged(_BuiltIn):
     """The mean of its values is that of its terms, which saves a pass."""
 
     def _terms_of_mean(self, output: Node, target: Any) -> Terms | None:
-        return (self._formula(output, target), float(output.size)) if self._is_plain else None
+        return self._formula(output, target), float(output.size)
 
 
 class MeanSquaredError(_Averaged):
@@ -142,10 +168,15 @@ class Hinge(_Averaged):
     """The mean of max(1 - y_true * y_pred, 0), for targets of 1, and -1 or 0."""
 
     _formula = staticmethod(_terms.hinge)
+    _targets = "signs"
+    _range = TWO_CLASSES
 
 
 class SquaredHinge(_Averaged):
     """The mean of the squares of `Hinge`'s terms."""
+
+    _targets = "signs"
+    _range = TWO_CLASSES
 
     def _formula(self, output: Node, target: Any) -> Node:
         return square(_terms.hinge(output, target))
@@ -202,8 +233,6 @@ class CosineSimilarity(_BuiltIn):
 
 
 class _Entropy(_BuiltIn):
-    _squashing: type
-
     def __init__(
         self,
         from_logits: bool = False,
@@ -218,26 +247,12 @@ class _Entropy(_BuiltIn):
         self.label_smoothing = checked("label_smoothing", label_smoothing, most=1)
         self.axis = whole_number("axis", axis)
 
-    def _mismatch(self, output: Node) -> str:
-        kind, squashing = type(self).__name__, self._squashing.__name__
-        if type(output) is self._squashing:
-            again = f"The model ends in {squashing}, which {kind}(from_logits=True) applies again."
-            return f"{again} Remove one of the two." if self.from_logits else ""
-        if not self.from_logits and output.size:
-            values = np.asarray(output).astype(float)
-            if values.min() < 0 or values.max() > 1:
-                return (
-                    f"{self.name} takes probabilities, but the outputs range from "
-                    f"{values.min():.3g} to {values.max():.3g}. End the model in {squashing}, or "
-                    f"use keras.losses.{kind}(from_logits=True)."
-                )
-        return ""
-
 
 class BinaryCrossentropy(_Entropy, _Averaged):
     """For targets from 0 to 1, and probabilities or, with `from_logits`, scores."""
 
-    _squashing = sigmoid
+    _targets = "binary"
+    _range = BINARY_TARGETS
 
     def _formula(self, output: Node, target: Any) -> Node:
         return _terms.binary_entropy(output, target, self.from_logits, self.label_smoothing)
@@ -271,7 +286,7 @@ class BinaryFocalCrossentropy(BinaryCrossentropy):
 class CategoricalCrossentropy(_Entropy):
     """For one-hot or soft targets, and probabilities or, with `from_logits`, scores."""
 
-    _squashing = softmax
+    _targets = "one-hot"
     _has_classes = True
 
     def _operands(self, output: Node, target: Any) -> tuple[Node, Node]:
@@ -286,8 +301,6 @@ class CategoricalCrossentropy(_Entropy):
         return _terms.as_samples(values, output, self.axis), None
 
     def _terms_of_mean(self, output: Node, target: Any) -> Terms | None:
-        if not self._is_plain:
-            return None
         terms = self._formula(output, target)
         return terms, float(len(terms))
 
@@ -308,6 +321,7 @@ class CategoricalFocalCrossentropy(CategoricalCrossentropy):
     ) -> None:
         super().__init__(from_logits, label_smoothing, axis, reduction, name, dtype)
         self.alpha, self.gamma = alpha, checked("gamma", gamma)
+        alpha = alpha.sort_index() if hasattr(alpha, "sort_index") else alpha  # a Series by class
         self._alpha = constant(np.asarray(alpha, float)) if np.ndim(alpha) else float(alpha)
 
     def _formula(self, output: Node, target: Any) -> Node:
@@ -315,9 +329,9 @@ class CategoricalFocalCrossentropy(CategoricalCrossentropy):
 
 
 class SparseCategoricalCrossentropy(_Entropy):
-    """`CategoricalCrossentropy` for integer labels. Neither `ignore_class` nor -1 counts."""
+    """`CategoricalCrossentropy` for integer labels, of which `ignore_class` does not count."""
 
-    _squashing = softmax
+    _targets = "labels"
     _has_classes = True
 
     def __init__(
@@ -334,6 +348,14 @@ class SparseCategoricalCrossentropy(_Entropy):
         is_given = ignore_class is not None
         self.ignore_class = whole_number("ignore_class", ignore_class) if is_given else None
 
+    def _values(self, output: Node, target: Any, counting: Counting = ()) -> Values:
+        """As a metric, it ignores what the output's loss does."""
+        loss = self
+        if self.ignore_class is None and (ignored := reading_of(output).ignored) is not None:
+            loss = copy.copy(self)
+            loss.ignore_class = ignored
+        return _BuiltIn._values(loss, output, target, counting)
+
     def _labelled_terms(self, output: Node, target: Any) -> tuple[Node, Node]:
         labels = _terms.label_rows(output, target, self.axis, self.ignore_class)
         log_p = _terms.log_probabilities(output, self.from_logits, self.axis)
@@ -341,25 +363,29 @@ class SparseCategoricalCrossentropy(_Entropy):
 
     def _own_values(self, output: Node, target: Any) -> Values:
         terms, labels = self._labelled_terms(output, target)
-        counted = _terms.as_samples(labels != _labels.IGNORED, output, self.axis)
-        return _terms.as_samples(terms, output, self.axis), counted
+        values = _terms.as_samples(terms, output, self.axis)
+        if self.ignore_class is None:
+            return values, None
+        return values, _terms.as_samples(labels != _labels.IGNORED, output, self.axis)
 
     def _terms_of_mean(self, output: Node, target: Any) -> Terms | None:
-        if not self._is_plain or self.ignore_class is not None:
-            return None
         terms, labels = self._labelled_terms(output, target)
-        return terms, _labels.count_labels(labels)
+        all_count = self.ignore_class is None
+        return terms, float(len(terms)) if all_count else _labels.count_labels(labels)
 
     @property
     def _counts_labels(self) -> bool:  # type: ignore[override]
-        return self._is_plain and self.ignore_class is None
+        return self._is_plain and self.ignore_class == _labels.IGNORED
 
-    def _check_labels(self, output: Node, y: Any, name: str) -> None:
+    @property
+    def _range(self) -> Range:  # type: ignore[override]
+        return NOT_NEGATIVE._replace(but=self.ignore_class or 0)
+
+    def _check_targets(self, output: Node, y: np.ndarray, name: str) -> None:
         shape = (len(y), *_terms.without_classes(output, self.axis)[1:])
-        if self._is_plain and y.shape in (shape, (*shape, 1)):
-            labels = np.asarray(y)
-            if self.ignore_class is not None:
-                labels = np.where(labels == self.ignore_class, 0, labels)
+        if y.shape in (shape, (*shape, 1)):
+            super()._check_targets(output, y, name)
+            labels = y if self.ignore_class is None else np.where(y == self.ignore_class, 0, y)
             _labels.check_labels(labels, output.shape[self.axis], name)
 
 

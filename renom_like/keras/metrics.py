@@ -7,20 +7,24 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from renom_like import _dtypes, _layout, metrics
+from renom_like import _dtypes, _layout, _nests, metrics
 from renom_like._mode import mode
 from renom_like._settings import checked, number, whole_number
 from renom_like.core._node import Node
 from renom_like.core._op import as_operand, constant
 from renom_like.keras import _lookup, initializers, losses
-from renom_like.keras._loss import values_of
+from renom_like.keras._loss import Counting, name_for, values_of
 from renom_like.keras._symbolic import mask_of
+from renom_like.keras._variable import Variable
 from renom_like.layers._base import name_of
 from renom_like.layers._loss import paired
+from renom_like.layers._ranges import NOT_NEGATIVE
+from renom_like.layers._scores import reading_of
 from renom_like.metrics import _base, _confusion, _means
-from renom_like.metrics._state import State
+from renom_like.metrics._state import RunningSum, State
 from renom_like.metrics._sums import with_hits
-from renom_like.models import _reducing, _terms
+from renom_like.metrics._weights import weights_and_mask
+from renom_like.models import _reducing, _terms, _totals
 from renom_like.models._reducing import Values
 from renom_like.operation._functions import sqrt
 from renom_like.operation._numeric import widened
@@ -71,12 +75,14 @@ __all__ = [
 class Metric(_lookup.Configured, metrics.Metric):
     """A subclass of the user's defines `update_state` and `result`.
 
-    If it keeps its state in sums made by `add_variable`, it needs no `reset_state`, and works on
-    several devices.
+    If it keeps its state in sums made by `add_variable`, or in other metrics, it needs no
+    `reset_state`, and works on several devices.
     """
 
     _KEY_PREFIX = "keras.metrics."
     dtype = "float32"
+    # Keras's names for the sums that a built-in metric keeps.
+    _sum_names: tuple[str, ...] = ()
 
     def __init__(self, dtype: Any = None, name: str | None = None) -> None:
         _lookup.only_float32(self, dtype)
@@ -99,30 +105,59 @@ class Metric(_lookup.Configured, metrics.Metric):
         return self.add_variable(shape, initializer or "zeros", dtype, name)
 
     @property
-    def variables(self) -> list[State]:
-        return list(vars(self).get("_variables", ()))
+    def variables(self) -> list[Node]:
+        """Its state, and then that of the metrics among its attributes."""
+        sums = [RunningSum.of(self, name) for name in self._sum_names]
+        inner = [each for metric in self._inner() for each in getattr(metric, "variables", ())]
+        return [*sums, *self._own_variables(), *inner]
+
+    def __getattr__(self, name: str) -> Node:
+        if name not in self._sum_names:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return RunningSum.of(self, name)
+
+    def _held(self, kind: type) -> list[Any]:
+        held = (each for name, each in vars(self).items() if name not in ("_origin", "_function"))
+        found = (each for each in _nests.leaves(list(held)) if isinstance(each, kind))
+        return list({id(each): each for each in found}.values())
+
+    def _inner(self) -> list[metrics.Metric]:
+        return self._held(metrics.Metric)
+
+    def _own_variables(self) -> list[Any]:
+        """A layer's weight is not the metric's to reset."""
+        loose = [each for each in self._held(Variable) if each._layer is None]
+        return [*vars(self).get("_variables", ()), *loose]
 
     def reset_state(self) -> None:
-        for state in self.variables:
+        for state in self._own_variables():
             state.copy_from(np.zeros(state.shape, state.dtype))  # which leaves it on its device
+        for metric in self._inner():
+            metric.reset_state()
         if isinstance(self, _base.Summing):
             _base.Summing.reset_state(self)
 
     @property
     def merge_state(self) -> Callable[[Iterable[Any]], None]:
-        """Adds other metrics' variables to its own. A metric with none has no such method."""
-        if not self.variables or isinstance(self, _base.Summing):
+        """Adds other metrics' state to its own. One that has none, or only sums, lacks it."""
+        if not self._own_variables() and not self._inner():
             raise AttributeError(f"{type(self).__name__} has no variables to merge.")
         return self._merge_variables
 
     def _merge_variables(self, others: Iterable[Any]) -> None:
         for other in others:
-            for own, theirs in zip(self.variables, other.variables, strict=True):
+            for own, theirs in zip(self._own_variables(), other._own_variables(), strict=True):
                 own.assign_add(theirs)
+            for own, theirs in zip(self._inner(), other._inner(), strict=True):
+                _totals.merge_into(own, [theirs])
+            if isinstance(self, _base.Summing) and other._sums:
+                self._add(*other._sums)
 
 
 class Mean(Metric, metrics.Mean):
     """The weighted mean of all the values that it is given."""
+
+    _sum_names: tuple[str, ...] = ("total", "count")
 
     def __init__(self, name: str | None = None, dtype: Any = None) -> None:
         super().__init__(dtype, name)
@@ -130,20 +165,19 @@ class Mean(Metric, metrics.Mean):
     def update_state(self, values: Any, sample_weight: Any = None) -> None:  # type: ignore[override]
         with mode.unrecorded():
             values = constant(np.asarray(values) if isinstance(values, list) else values)
-            self._take(*_reducing.masked(values, None, mask_of(values)), sample_weight)
+            self._add_mean(*_reducing.masked(values, None, mask_of(values)), sample_weight)
 
-    def _take(self, values: Node, counted: Node | None, weights: Any) -> None:
-        self._add_mean(values, counted, _for_each(values, weights))
+    def _read_sums(self) -> dict[str, Any]:
+        return dict(zip(("total", "count"), self._sums or (0.0, 0.0), strict=True))
 
-
-def _for_each(values: Node, weights: Any) -> Any:
-    """One number stands for the weight of every value."""
-    is_number = weights is not None and not constant(weights).ndim
-    return filled(values.shape, 1) * weights if is_number else weights
+    def _write_sums(self, sums: dict[str, Any]) -> None:
+        self._sums = tuple(Node(each, _dtypes.FLOAT64) for each in sums.values())
 
 
 class Sum(Mean):
     """The weighted sum of all the values that it is given."""
+
+    _sum_names = ("total",)
 
     def result(self) -> Node:
         return +self._sums[0] if self._sums else super().result()
@@ -153,20 +187,20 @@ class _MeanOfValues(Mean):
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:  # type: ignore[override]
         with mode.unrecorded():
             output = constant(y_pred)
-            is_plain = sample_weight is None and mask_of(output) is None
-            if is_plain and (target := self._class_targets(output, y_true)) is not None:
-                self._sums = with_hits(self, self._sums, _terms.rows(output), target)
+            counting = weights_and_mask(output, sample_weight)
+            if not counting and (rows := self._class_rows(output, y_true)) is not None:
+                self._sums = with_hits(self, self._sums, *rows)
                 return
-            values, counted = self._values(output, y_true)
-            if not values.ndim and output.ndim:  # the batch's value stands for each sample
-                values = filled(output.shape[:1], 1) * values
-            self._take(*_reducing.masked(values, counted, mask_of(output)), sample_weight)
+            values, counted = self._values(output, y_true, counting)
+            if not values.ndim and output.ndim and counted is None:
+                values = filled(output.shape[:1], 1) * values  # it stands for each sample
+            self._add_mean(*_reducing.masked(values, counted, mask_of(output)), sample_weight)
 
-    def _values(self, output: Node, target: Any) -> Values:
+    def _values(self, output: Node, target: Any, counting: Counting = ()) -> Values:
         raise NotImplementedError
 
-    def _class_targets(self, output: Node, target: Any) -> Node | None:
-        """The targets as rows, if it is the accuracy of the best class, which takes one pass."""
+    def _class_rows(self, output: Node, target: Any) -> tuple[Node, Node] | None:
+        """Both as rows, if it is the accuracy of the best class, which takes one pass."""
         return None
 
 
@@ -174,36 +208,53 @@ class MeanMetricWrapper(_MeanOfValues):
     """The mean of the values of `fn(y_true, y_pred, **kwargs)`."""
 
     def __init__(self, fn: Any, name: str | None = None, dtype: Any = None, **kwargs: Any) -> None:
-        super().__init__(name or getattr(fn, "name", None) or name_of(fn).strip("<>"), dtype)
+        super().__init__(name or getattr(fn, "name", None) or name_for(fn), dtype)
         self._function, self._settings = fn, kwargs
         if isinstance(fn, losses.Loss) or any(fn is each for each in losses._CLASSES):
             self._direction = "down"
         elif any(fn is each for each in _FUNCTIONS):
             self._direction = "up"
 
-    def _values(self, output: Node, target: Any) -> Values:
+    def _values(self, output: Node, target: Any, counting: Counting = ()) -> Values:
         function = self._function
-        if isinstance(function, losses.Loss) and function._takes_mean and not self._settings:
-            return function._values(output, target)
+        is_mean = isinstance(function, losses.Loss) and function._takes_mean
+        if is_mean and not function._has_own_reduction and not self._settings:
+            return function._values(output, target, counting)
         return values_of(function, target, output, **self._settings), None
 
 
 # Accuracies
 
 
-def _target_rows(output: Node, target: Any, is_sparse: bool) -> Node:
-    return (_terms.label_rows if is_sparse else _terms.one_hot_rows)(output, target, -1)
+def _class_axis(output: Node) -> int:
+    """The last, unless the output's loss has its classes elsewhere."""
+    reading = reading_of(output)
+    return reading.axis if reading.has_classes and reading.axis is not None else -1
+
+
+def _as_rows(output: Node, target: Any, is_sparse: bool, counting: Counting) -> tuple[Node, Node]:
+    """The scores (rows, classes), and their targets. Only a loss can have a label ignored."""
+    axis, reading = _class_axis(output), reading_of(output)
+    if not is_sparse:
+        target = _terms.one_hot_rows(output, target, axis)
+    else:
+        if reading.targets not in ("labels", "classes"):  # or the loss has checked them
+            NOT_NEGATIVE.check(target, counting)
+        target = _terms.label_rows(output, target, axis, reading.ignored)
+    return _terms.rows(_terms.classes_last(output, axis)), target
 
 
 def _has_scores(output: Node) -> bool:
-    return output.ndim > 1 and output.shape[-1] > 1 and output.dtype in _dtypes.FLOATS
+    is_wide = output.ndim > 1 and output.shape[_class_axis(output)] > 1
+    return is_wide and output.dtype in _dtypes.FLOATS
 
 
-def _hits(metric: Any, output: Node, target: Any, is_sparse: bool) -> Values:
+def _hits(metric: Any, output: Node, target: Any, is_sparse: bool, counting: Counting) -> Values:
     """What a metric of the library's, whose classes are on axis 1, makes of each position."""
-    hits, counted = metric(_terms.rows(output), _target_rows(output, target, is_sparse))
-    counted = None if counted is None else _terms.as_samples(counted, output, -1)
-    return _terms.as_samples(hits, output, -1), counted
+    hits, counted = metric(*_as_rows(output, target, is_sparse, counting))
+    axis = _class_axis(output)
+    counted = None if counted is None else _terms.as_samples(counted, output, axis)
+    return _terms.as_samples(hits, output, axis), counted
 
 
 class Accuracy(_MeanOfValues):
@@ -211,7 +262,7 @@ class Accuracy(_MeanOfValues):
 
     _direction = "up"
 
-    def _values(self, output: Node, target: Any) -> Values:
+    def _values(self, output: Node, target: Any, counting: Counting = ()) -> Values:
         output, target = paired(output, target)
         return output == target, None
 
@@ -225,8 +276,8 @@ class BinaryAccuracy(_MeanOfValues):
         super().__init__(name, dtype)
         self.threshold = number("threshold", threshold)
 
-    def _values(self, output: Node, target: Any) -> Values:
-        return _means.BinaryAccuracy._values(self, output, target)  # type: ignore[arg-type]
+    def _values(self, output: Node, target: Any, counting: Counting = ()) -> Values:
+        return _means.binary_hits(output, target, self.threshold), None
 
 
 class CategoricalAccuracy(_MeanOfValues):
@@ -235,16 +286,16 @@ class CategoricalAccuracy(_MeanOfValues):
     _direction = "up"
     _is_sparse = False
 
-    def _values(self, output: Node, target: Any) -> Values:
-        return _hits(_means._class_hits, output, target, self._is_sparse)
+    def _values(self, output: Node, target: Any, counting: Counting = ()) -> Values:
+        return _hits(_means._class_hits, output, target, self._is_sparse, counting)
 
-    def _class_targets(self, output: Node, target: Any) -> Node | None:
+    def _class_rows(self, output: Node, target: Any) -> tuple[Node, Node] | None:
         is_usual = type(self)._values is CategoricalAccuracy._values and _has_scores(output)
-        return _target_rows(output, target, self._is_sparse) if is_usual else None
+        return _as_rows(output, target, self._is_sparse, ()) if is_usual else None
 
 
 class SparseCategoricalAccuracy(CategoricalAccuracy):
-    """The same for integer labels, of which -1 does not count."""
+    """The same for integer labels. The `ignore_class` of the compiled loss does not count."""
 
     _is_sparse = True
 
@@ -256,8 +307,8 @@ class TopKCategoricalAccuracy(CategoricalAccuracy):
         super().__init__(name, dtype)
         self.k = whole_number("k", k, 1)
 
-    def _values(self, output: Node, target: Any) -> Values:
-        return _hits(self._among_best, output, target, self._is_sparse)
+    def _values(self, output: Node, target: Any, counting: Counting = ()) -> Values:
+        return _hits(self._among_best, output, target, self._is_sparse, counting)
 
     def _among_best(self, output: Node, target: Node) -> Values:
         labels, counted = _means._labels(output, target)
@@ -266,7 +317,7 @@ class TopKCategoricalAccuracy(CategoricalAccuracy):
 
 
 class SparseTopKCategoricalAccuracy(TopKCategoricalAccuracy):
-    """The same for integer labels, of which -1 does not count."""
+    """The same for integer labels. The `ignore_class` of the compiled loss does not count."""
 
     _is_sparse = True
 
@@ -278,16 +329,18 @@ class SparseTopKCategoricalAccuracy(TopKCategoricalAccuracy):
 
 
 class AnyAccuracy(BinaryAccuracy):
-    """What "accuracy" stands for in `compile`. The shapes say which of the three it is."""
+    """What "accuracy" stands for in `compile`. The loss and the shapes say which one it is."""
 
-    def _values(self, output: Node, target: Any) -> Values:
-        if output.ndim < 2 or output.shape[-1] == 1:
+    def _values(self, output: Node, target: Any, counting: Counting = ()) -> Values:
+        if _means.is_binary(output, _class_axis(output)):
             return super()._values(output, target)
-        return _hits(_means._class_hits, output, target, as_operand(target).shape != output.shape)
-
-    def _class_targets(self, output: Node, target: Any) -> Node | None:
         is_sparse = as_operand(target).shape != output.shape
-        return _target_rows(output, target, is_sparse) if _has_scores(output) else None
+        return _hits(_means._class_hits, output, target, is_sparse, counting)
+
+    def _class_rows(self, output: Node, target: Any) -> tuple[Node, Node] | None:
+        if _means.is_binary(output, _class_axis(output)) or not _has_scores(output):
+            return None
+        return _as_rows(output, target, as_operand(target).shape != output.shape, ())
 
 
 # Losses as metrics
@@ -304,8 +357,8 @@ class _OfLoss(_MeanOfValues):
         super().__init__(name, dtype)
         self._loss = self._kind(**settings)
 
-    def _values(self, output: Node, target: Any) -> Values:
-        return self._loss._values(output, target)
+    def _values(self, output: Node, target: Any, counting: Counting = ()) -> Values:
+        return self._loss._values(output, target, counting)
 
 
 class MeanSquaredError(_OfLoss):
@@ -387,7 +440,7 @@ class CosineSimilarity(_OfLoss):
     def __init__(self, name: str | None = None, dtype: Any = None, axis: int = -1) -> None:
         self._start(name, dtype, axis=axis)
 
-    def _values(self, output: Node, target: Any) -> Values:
+    def _values(self, output: Node, target: Any, counting: Counting = ()) -> Values:
         return -super()._values(output, target)[0], None
 
 
@@ -441,22 +494,34 @@ class SparseCategoricalCrossentropy(_OfLoss):
 
 # Binary decisions
 
+_COUNTS = "true_positives", "false_positives", "true_negatives", "false_negatives"
+
 
 class _Decisions(Metric, _confusion.Confusion):
-    """The library's counts, for one class or for all. As in Keras, masks play no part."""
+    """The library's counts, which Keras has as four variables."""
 
-    class_id: int | None = None
+    def _read_sums(self) -> dict[str, Any]:
+        true, false, positives, negatives = self._counts()
+        counts = true, false, negatives - false, positives - true
+        sums = dict(zip(_COUNTS, counts, strict=True))
+        return sums | {"accumulator": sums.get(self._counted)}
 
-    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        with mode.unrecorded():
-            output, target = paired(y_pred, y_true)
-            if self.class_id is not None:
-                output, target = output[..., self.class_id], target[..., self.class_id]
-            sample_weight = _for_each(output, sample_weight)
-        super().update_state(target, output, sample_weight)
+    def _write_sums(self, sums: dict[str, Any]) -> None:
+        sums |= {self._counted: sums["accumulator"]} if self._counted else {}
+        true, false, rejected, missed = (np.asarray(sums[name]) for name in _COUNTS)
+        pairs = (true, missed), (false, rejected)
+        self._sums = tuple(Node(np.r_[a[0] + b[0], a], _dtypes.FLOAT64) for a, b in pairs)
+
+    @property
+    def _counted(self) -> str:
+        """The one count that it reports, if it is such a metric."""
+        names = (_lookup.snake_case(kind.__name__) for kind in type(self).__mro__)
+        return next((name for name in names if name in _COUNTS), "")
 
 
 class _AtThreshold(_Decisions):
+    _sum_names: tuple[str, ...] = ("accumulator",)
+
     def __init__(self, thresholds: Any = None, name: str | None = None, dtype: Any = None) -> None:
         if np.size(thresholds) != 1:
             raise NotImplementedError(
@@ -466,6 +531,7 @@ class _AtThreshold(_Decisions):
         given = 0.5 if thresholds is None else np.ravel(thresholds)[0]
         _lookup.only_float32(self, dtype)
         _confusion.Confusion.__init__(self, [checked("thresholds", given, most=1)], name)
+        self.thresholds = [float(given)]
 
 
 class TruePositives(_AtThreshold):
@@ -517,17 +583,21 @@ class _Rate(_AtThreshold):
 class Precision(_Rate):
     """The share of the y_pred above `thresholds`, one number, whose target is 1."""
 
+    _sum_names = ("true_positives", "false_positives")
     result: Any = metrics.Precision.result
 
 
 class Recall(_Rate):
     """The share of the targets of 1 whose y_pred is above `thresholds`, one number."""
 
+    _sum_names = ("true_positives", "false_negatives")
     result: Any = metrics.Recall.result
 
 
 class AUC(_Decisions, metrics.AUC):
     """The area under the "ROC" or the precision-recall ("PR") curve."""
+
+    _sum_names = _COUNTS
 
     def __init__(
         self,
@@ -553,6 +623,7 @@ class AUC(_Decisions, metrics.AUC):
         )
         curve = curve.upper() if isinstance(curve, str) else curve
         metrics.AUC.__init__(self, num_thresholds, curve, name=name, from_logits=from_logits)
+        self.num_thresholds = num_thresholds
 
 
 # The function forms

@@ -16,6 +16,7 @@ from renom_like.core._node import Node, array_of
 from renom_like.cuda._device import Device
 from renom_like.errors import ShapeError
 from renom_like.layers._base import DEFAULT_INITIALIZER, Weighted
+from renom_like.layers._freezing import catch_up_if_used
 from renom_like.layers._normalization import check_batch
 from renom_like.layers._standardize import Running, Standardize, StandardizeBy
 from renom_like.layers._statistics import count_of
@@ -33,12 +34,14 @@ class BatchNormalize(Weighted):
     (1, *x.shape[1:]). With "feature" each channel has, and they are (1, C, 1, ...).
 
     A recorded call moves the running statistics: running = (1 - momentum) * running + momentum *
-    batch. They take the batch's place when `inference` is on or `trainable` is off. `_mov_std`
-    holds the unbiased variance, in spite of its name.
+    batch. They take the batch's place when `inference` is on or `trainable` is off, and for a
+    batch with one value for each statistic. `_mov_std` holds the unbiased variance, in spite of its
+    name.
     """
 
     SERIALIZED = (*_RUNNING, "_epsilon", "_mode")
-    _READ_LATE = (*Weighted._READ_LATE, "_momentum")
+    _UNSAVED = (*Weighted._UNSAVED, "_has_moved")
+    _has_moved = False
     _mov_mean: Any
     _mov_std: Any
 
@@ -70,7 +73,9 @@ class BatchNormalize(Weighted):
             value = Node._of(_arrays.copied(array_of(value, copy_variable=False)))
             value._changes = True
         if name in (*_RUNNING, "_momentum") and vars(self).get(name, value) is not value:
-            _changes.note()  # `_track` reads them, and no trace shows that
+            if name == "_momentum" and value != self._momentum:
+                catch_up_if_used(self.params.values())
+            _changes.note(self)  # `_track` reads them, and no trace shows that
         super().__setattr__(name, value)
 
     def _axes(self, rank: int) -> Shape:
@@ -89,16 +94,23 @@ class BatchNormalize(Weighted):
     def forward(self, x: Any) -> Node:
         w, b = self.params.w, self.params.get("b")
         axes, epsilon = self._axes(len(x.shape)), float(self._epsilon)
-        if self.inference or not self.trainable:
+        is_single = count_of(x.shape, axes) == 1
+        if self.inference or not self.trainable or (is_single and self._has_statistics()):
             mean, variance = map(self._running, _RUNNING)
             return StandardizeBy(x, w, b, mean, variance, axes, epsilon)
-        if count_of(x.shape, axes) == 1:
+        if is_single:
             raise ShapeError(
                 f"x has shape {x.shape}: one value for each mean and variance, which need two or "
-                "more.\nTo predict, use set_models(inference=True). To train, choose a batch size "
-                "that leaves no last batch of one sample."
+                "more, and the layer has no running statistics yet.\nTo predict, use "
+                "set_models(inference=True). To train, start with a batch of two samples or more."
             )
         return Standardize(x, w, b, axes, epsilon, track=self._track)
+
+    def _has_statistics(self) -> bool:
+        """Whether the running ones have ever moved. Only the first yes waits for a GPU."""
+        if not self._has_moved:
+            vars(self)["_has_moved"] = bool(np.any(np.asarray(self._mov_std)))
+        return self._has_moved
 
     def _statistics(self) -> list[Node]:
         return [self._running(name) for name in _RUNNING] if self.params else []

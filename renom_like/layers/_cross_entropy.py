@@ -23,6 +23,7 @@ from renom_like.layers._loss import (
     paired,
     with_terms,
 )
+from renom_like.layers._ranges import BINARY_TARGETS
 from renom_like.layers._softmax import wide_log_softmax
 
 if TYPE_CHECKING:
@@ -97,13 +98,19 @@ def _kernel(name: str, result: Array, labels: Array, width: int = 1) -> Kernel:
     return load_kernel(__package__, "labels.cu", name, Index=_dtypes.INT64, WIDTH=width, **types)
 
 
+def _sigmoid_minus(x: Any, target: Any) -> Any:
+    """sigmoid(x) - target, with its digits also where both are near 1."""
+    smaller = sigmoid.value(-abs(x))
+    return np.where(x > 0, 1 - target - smaller, smaller - target)
+
+
 class SigmoidTerms(ElementwiseTerms):
     """softplus(x) - x * target, arranged so that no two large numbers are subtracted."""
 
     value = lambda x, target: (
         softplus.value(-abs(x)) + gated(x, np.where(x > 0, 1 - target, -target))
     )
-    gradients = (lambda x, target, dy: (sigmoid.value(x) - target) * dy, lambda x, dy: -x * dy)
+    gradients = (lambda x, target, dy: _sigmoid_minus(x, target) * dy, lambda x, dy: -x * dy)
 
 
 class ProbabilityTerms(ElementwiseTerms):
@@ -146,8 +153,9 @@ def sigmoid_cross_entropy(x: Any, y: Any, reduce_sum: bool = True) -> Node:
 
     The sum of the terms is divided by N. Without `reduce_sum`, the result is the divided terms.
 
-    x and y are (N, ...), of one shape apart from a trailing 1.
+    x and y are (N, ...), of one shape apart from a trailing 1. y is from 0 to 1.
     """
+    BINARY_TARGETS.check(y)
     return loss_of(*_sigmoid_terms(x, y), reduce_sum)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,18 @@ class HuberTerms(ElementwiseTerms):
 
     value = _huber
     gradients = ClippedDifferenceTerms.gradients
+
+
+def _log_cosh(difference: Any) -> Any:
+    """Near 0, cosh is 1 + 2 sinh(d / 2) ** 2, whose second term keeps its digits."""
+    size = abs(difference)
+    near = np.log1p(np.expm1(-size) * np.expm1(-size) * np.exp(size) / 2)
+    return np.where(size < 1, near, size + np.log1p(np.exp(-2 * size)) - math.log(2))
+
+
+class LogCosh(ElementwiseTerms):
+    value = _log_cosh
+    gradients = (lambda difference, dy: np.tanh(difference) * dy,)
 
 
 def _squared_terms(x: Any, y: Any) -> Terms:

@@ -9,6 +9,7 @@ import numpy as np
 
 from renom_like import cpu
 from renom_like._layout import Shape
+from renom_like._settings import flag
 from renom_like._window import per_axis
 from renom_like.core._arrays import Array
 from renom_like.core._deferred import check_on_host
@@ -17,6 +18,7 @@ from renom_like.core._op import Gradients, Op, Saved, as_operand, constant
 from renom_like.core._views import Reshape
 from renom_like.cuda import _embedding as kernels
 from renom_like.cuda.gpuvalue import GPUValue
+from renom_like.errors import ShapeError
 from renom_like.layers._base import DEFAULT_INITIALIZER, Weighted
 
 if TYPE_CHECKING:
@@ -84,18 +86,26 @@ class Lookup(Op):
         return None, kernels.add_rows(saved.extra, dy, saved.inputs[1].shape)
 
 
-def embedding(x: Any, w: Any) -> Node:
-    """The rows of w (V, M) that x names: (N,) and (N, 1) give (N, M); (N, T) gives (N, T, M).
+def embedding(x: Any, w: Any, keepdims: bool = False) -> Node:
+    """The rows of w (V, M) that x names: (N,) gives (N, M), and (N, T) gives (N, T, M).
 
+    (N, 1) gives (N, M) as in ReNom, or with `keepdims` (N, 1, M).
     The indices are whole numbers from 0 to V - 1, as integers or as floats.
     """
     y = Lookup(x, w)
     shape = (*kernels.index_shape(y.shape[:-1]), y.shape[-1])
-    return y if y.shape == shape else Reshape(y, shape)
+    return y if flag("keepdims", keepdims) or y.shape == shape else Reshape(y, shape)
 
 
 class Embedding(Weighted):
-    """`embedding` with w (input_size, output_size). `input_size` is the number of indices."""
+    """`embedding` with w (input_size, output_size). `input_size` is the number of indices.
+
+    `keepdims` says whether (N, 1) is a sequence of one step. If it is left out, (N, 1) is not, and
+    is refused once the layer has seen longer sequences.
+    """
+
+    _keepdims: bool | None = None
+    _has_seen_steps = False
 
     def __init__(
         self,
@@ -103,7 +113,10 @@ class Embedding(Weighted):
         input_size: Any,
         initializer: Any = DEFAULT_INITIALIZER,
         weight_decay: float | None = None,
+        *,
+        keepdims: bool | None = None,
     ) -> None:
+        self._keepdims = None if keepdims is None else flag("keepdims", keepdims)
         (self._output_size,) = per_axis("output_size", output_size, 1)
         (self._input_size,) = per_axis("input_size", input_size, 1)
         super().__init__(input_size, True, initializer, weight_decay)
@@ -113,4 +126,14 @@ class Embedding(Weighted):
         self._make_parameters((self._input_size, self._output_size), ())
 
     def forward(self, x: Any) -> Node:
-        return embedding(x, self.params.w)
+        shape = np.shape(x)
+        if self._keepdims is None and len(shape) == 2:
+            if shape[1] > 1:
+                vars(self)["_has_seen_steps"] = True  # no edit, since it changes no result
+            elif shape[1] == 1 and self._has_seen_steps:
+                raise ShapeError(
+                    f"x has shape {shape}, whose last axis would be dropped as in ReNom, but the "
+                    "layer has seen sequences (N, T). Make it with keepdims=True to get (N, 1, M), "
+                    "or with keepdims=False to get (N, M)."
+                )
+        return embedding(x, self.params.w, bool(self._keepdims))

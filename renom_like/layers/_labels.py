@@ -12,6 +12,8 @@ from renom_like.core._op import constant
 from renom_like.core._views import Reshape
 from renom_like.cuda.gpuvalue import GPUValue
 from renom_like.errors import LabelError, ShapeError
+from renom_like.operation._functions import where
+from renom_like.operation._numeric import cast
 from renom_like.operation._reductions import class_axis, wide_sum
 
 IGNORED = -1
@@ -66,6 +68,16 @@ def as_target(scores: Node, target: Any) -> tuple[Node, bool]:
     labels = constant(target, _dtypes.FLOAT64)
     check_on_host(labels, check_labels, scores.shape[1])
     return labels if labels.shape == shape else Reshape(labels, shape), True
+
+
+def relabeled(target: Any, ignored: int | None) -> Any:
+    """The labels, with IGNORED in the place of `ignored`."""
+    if ignored in (None, IGNORED):
+        return target
+    labels = constant(target, _dtypes.FLOAT64)
+    if labels.dtype.kind in "bu" or labels.dtype.itemsize < 4:
+        labels = cast(labels, _dtypes.INT64)
+    return where(labels == ignored, IGNORED, labels)
 
 
 def count_labels(labels: Node) -> Node:

@@ -42,8 +42,8 @@ class ElementwiseTerms(Elementwise):
 class _Share(Elementwise):
     """A total over a count, which is 0 if nothing counts."""
 
-    value = lambda total, count: np.where(count > 0, total / count, 0)
-    gradients = (lambda count, dy: np.where(count > 0, dy / count, 0), fixed)
+    value = lambda total, count: np.where(count != 0, total / count, 0)
+    gradients = (lambda count, dy: np.where(count != 0, dy / count, 0), fixed)
 
 
 def share(total: Node, count: Node | float | None) -> Node:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from renom_like import _dtypes
@@ -11,9 +12,9 @@ from renom_like._mode import catch_up, mode
 from renom_like._registry import Configurable
 from renom_like.core._node import Node
 from renom_like.core._op import constant
-from renom_like.errors import ShapeError
 from renom_like.layers._loss import share
 from renom_like.metrics._sums import added
+from renom_like.metrics._weights import aligned
 from renom_like.operation._reductions import wide_sum
 
 
@@ -43,7 +44,7 @@ class Metric(Watched, Configurable):
         raise NotImplementedError(f"{type(self).__name__} must define update_state.")
 
     def result(self) -> Any:
-        """The value so far, as a number or a Node of one element."""
+        """The value so far, as a number or a Node of one element, or a dict of those by name."""
         raise NotImplementedError(f"{type(self).__name__} must define result.")
 
     def reset_state(self) -> None:
@@ -83,7 +84,7 @@ class Mean(Summing):
         """`counted` says which of the values count; the others are 0."""
         count: Node | float = float(values.size)
         if sample_weight is not None:
-            weights = _aligned(sample_weight, values)
+            weights = aligned(sample_weight, values)
             values = values * weights
             if counted is None:
                 count = wide_sum(weights) * (values.size / max(weights.size, 1))
@@ -95,20 +96,10 @@ class Mean(Summing):
         return share(*self._sums) if self._sums else Node(0, _dtypes.FLOAT64)
 
 
-def weighted(values: Node, sample_weight: Any) -> Node:
-    """`values` times weights that have its leading axes, such as one for each sample."""
-    return values * _aligned(sample_weight, values)
-
-
-def _aligned(sample_weight: Any, values: Node) -> Node:
-    real = _dtypes.computed_in(_dtypes.common_float([values.dtype], _dtypes.FLOAT32))
-    weights = constant(sample_weight, real)
-    shape = weights.shape
-    while len(shape) > 1 and shape[-1] == 1:
-        shape = shape[:-1]
-    if shape != values.shape[: len(shape)]:
-        raise ShapeError(
-            f"The weights have shape {weights.shape}, but the values to weight have "
-            f"{values.shape}. Give one weight for each sample."
-        )
-    return weights.reshape(*shape, *(1,) * (values.ndim - len(shape)))
+def results_of(metric: Metric, name: str) -> dict[str, Any]:
+    """Its result as the log `name`. In a dict, each key takes the place of the metric's name."""
+    result = metric.result()
+    if not isinstance(result, Mapping):
+        return {name: result}
+    before, found, after = name.rpartition(getattr(metric, "_inner_name", metric.name))
+    return {f"{before}{key}{after}" if found else key: value for key, value in result.items()}

@@ -13,38 +13,52 @@ from renom_like._settings import number, whole_number
 from renom_like.core._node import Node
 from renom_like.layers._activation import sigmoid
 from renom_like.layers._loss import paired
-from renom_like.metrics._base import Summing, weighted
+from renom_like.layers._ranges import RANKED, TWO_CLASSES
+from renom_like.layers._scores import probabilities
+from renom_like.metrics._base import Summing
+from renom_like.metrics._weights import aligned, masked_weights
 from renom_like.operation._reductions import sum
-
-# Keras's margin around the probabilities 0 and 1.
-_EPSILON = 1e-7
 
 
 def _ratio(part: Any, whole: Any) -> Any:
     """0 where there is nothing to divide by, as in Keras."""
-    return np.divide(part, whole, out=np.zeros(np.broadcast(part, whole).shape), where=whole > 0)
+    return np.divide(part, whole, out=np.zeros(np.broadcast(part, whole).shape), where=whole != 0)
 
 
 class Confusion(Summing):
-    """Counts the positive and the negative targets whose output is above each threshold."""
+    """Counts the positive and the negative targets whose output is above each threshold.
 
-    _from_logits = False
+    A positive target is 1, or above 0.5, and a negative one 0 or -1. Masked ones do not count.
+    """
+
+    class_id: int | None = None
 
     def __init__(self, thresholds: Sequence[float], name: str | None) -> None:
         super().__init__(name)
-        # Every output is above the first, which so counts all positives and all negatives.
-        self._thresholds = Node(np.array([-np.inf, *thresholds]), _dtypes.FLOAT32)
+        # The first counts all positives and all negatives, even those whose output is NaN.
+        edges = np.array([-np.inf, *thresholds])
+        self._thresholds = Node(edges, _dtypes.FLOAT32)
+        self._takes_all = Node(edges == -np.inf, _dtypes.BOOL)
+        self._is_at_half = list(thresholds) == [0.5]
         self._one = Node(1, _dtypes.FLOAT32)
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         with mode.unrecorded():
             output, target = paired(y_pred, y_true)
-            output = sigmoid(output) if self._from_logits else output
-            above = output.reshape(-1, 1) > self._thresholds
-            kinds = [(target != 0) * self._one, (target == 0) * self._one]
-            if sample_weight is not None:
-                kinds = [weighted(kind, sample_weight) for kind in kinds]
+            weights = masked_weights(output, sample_weight)
+            weights = self._one if weights is None else aligned(weights, output)
+            TWO_CLASSES.check(y_true, () if weights is self._one else (weights,))
+            output = self._compared(output)
+            if (at := self.class_id) is not None:
+                output, target = output[..., at], target[..., at]
+                weights = weights[..., at * (weights.shape[-1] > 1)] if weights.ndim else weights
+            above = (output.reshape(-1, 1) > self._thresholds) | self._takes_all
+            kinds = (target > 0.5) * weights, (target <= 0.5) * weights
             self._add(*(sum(above * kind.reshape(-1, 1), axis=0) for kind in kinds))
+
+    def _compared(self, output: Node) -> Node:
+        """What the thresholds apply to. 0.5 is a probability, also where the outputs are scores."""
+        return probabilities(output, None) if self._is_at_half else output
 
     def _counts(self) -> tuple[np.ndarray, np.ndarray, float, float]:
         """The true and the false positives at each threshold; all positives; all negatives."""
@@ -103,9 +117,12 @@ class AUC(Confusion):
             raise ValueError(f"num_thresholds is at most 1,000,000, not {count}.")
         if curve not in ("ROC", "PR"):
             raise ValueError(f'curve is "ROC" or "PR", not {curve!r}.')
-        super().__init__([-_EPSILON, *np.linspace(0, 1, count)[1:-1], 1 + _EPSILON], name)
+        super().__init__([-np.inf, *np.linspace(0, 1, count)[1:-1], np.inf], name)
         self._curve = curve
         self._from_logits = from_logits
+
+    def _compared(self, output: Node) -> Node:
+        return sigmoid(output) if self._from_logits else probabilities(output, RANKED)
 
     def result(self) -> float:
         true, false, positives, negatives = self._counts()

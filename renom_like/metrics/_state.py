@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from renom_like import _layout
+from renom_like._mode import catch_up
 from renom_like.core import _arrays
 from renom_like.core._deferred import Effect
 from renom_like.core._node import Node
@@ -38,6 +41,24 @@ class State(Node):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return State, (self.as_ndarray(), self.dtype)
+
+
+class RunningSum(State):
+    """One of a built-in metric's sums as it is now. A change of it is written to the metric."""
+
+    _metric: Any
+
+    @classmethod
+    def of(cls, metric: Any, name: str) -> "RunningSum":
+        catch_up("reads a metric")
+        self = cls(np.array(metric._read_sums()[name], np.float64), np.float64)
+        self._metric, self.name = metric, name
+        return self
+
+    def _change(self, formula: Formula, value: Any) -> None:
+        catch_up("changes a metric's sums")
+        super()._change(formula, value)
+        self._metric._write_sums(self._metric._read_sums() | {self.name: self.as_ndarray()})
 
 
 def _store(state: State, value: Node | float, formula: Formula) -> None:

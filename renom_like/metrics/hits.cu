@@ -1,5 +1,6 @@
 // Adds to `hits` the rows of `scores` (rows, classes) whose first maximum is at their label, and to
 // `count` those that have a label. Sums of whole numbers are exact, in whatever order.
+// A bad label is noted for the host to raise.
 
 // The first maximum of a row, found by one warp. Every lane gets it.
 template <class Value>
@@ -19,7 +20,7 @@ __device__ int64 best_of(const Value* row, int64 classes, int lane) {
 }
 
 extern "C" __global__ void count_hits(const Score* scores, const Target* targets, float64* hits,
-                                      float64* count, int64 rows, int64 classes) {
+                                      float64* count, int64 rows, int64 classes, LabelFault* fault) {
     int lane = threadIdx.x % 32;
     int own_hits = 0, own_count = 0;
     int64 warps = int64(gridDim.x) * blockDim.x / 32;
@@ -28,6 +29,8 @@ extern "C" __global__ void count_hits(const Score* scores, const Target* targets
                                    : float64(targets[row]);
         own_hits += best_of(scores + row * classes, classes, lane) == label;
         own_count += label != -1;
+        const bool is_good = label >= -1 && label < classes && label == floor(label);
+        if (lane == 0 && !is_good) fault->note(label, classes);
     }
     if (lane == 0 && own_count) {
         atomicAdd(hits, float64(own_hits));

@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import inspect
 import itertools
 import operator
-import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,18 +17,22 @@ import numpy as np
 from renom_like import _dtypes, _nests, metrics
 from renom_like._mode import mode
 from renom_like._settings import number
-from renom_like.core._deferred import DeferredTrace, Effect
 from renom_like.core._mixed import narrow_type
 from renom_like.core._node import Node
 from renom_like.core._op import constant
-from renom_like.core._protocol import _users_stack_level
 from renom_like.cuda.gpuvalue import GPUValue
 from renom_like.layers._loss import share
-from renom_like.metrics._confusion import Confusion
+from renom_like.layers._scores import UNKNOWN, Reading, set_reading
+from renom_like.metrics import Metric
 from renom_like.metrics._means import AnyAccuracy
 from renom_like.metrics._sums import added
-from renom_like.models._losses import Loss, UsersTerms, loss_from
+from renom_like.models._classes import as_plain
+from renom_like.models._losses import Loss, loss_from
+from renom_like.models._matching import Path, by_path, prefix_of, spread
+from renom_like.models._target_checks import check_source
 from renom_like.operation._reductions import wide_sum
+
+Names = Sequence[str] | None
 
 _METRICS: dict[str, type[metrics.Metric]] = {
     "accuracy": AnyAccuracy,
@@ -82,7 +86,7 @@ class _FunctionMean(metrics.Mean):
     def __init__(self, function: Loss, name: str) -> None:
         super().__init__(name)
         self.function = function
-        self._direction = None if isinstance(function.terms, UsersTerms) else "down"
+        self._direction = None if function.is_users else "down"
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:  # type: ignore[override]
         with mode.unrecorded():
@@ -90,33 +94,25 @@ class _FunctionMean(metrics.Mean):
             self._add(*self.function.total(constant(y_pred), target, sample_weight))
 
 
-def _metric_from(given: Any, loss: Loss | None) -> metrics.Metric:
+def _metric_from(given: Any) -> metrics.Metric:
     if isinstance(given, metrics.Metric):
+        if "values" in inspect.signature(given.update_state).parameters:
+            raise TypeError(
+                f"The metric {given.name!r} takes values, and not targets and outputs, so it "
+                "cannot be compiled. Make it an attribute of the model, and update it in a step."
+            )
         return given
     if isinstance(given, str) and given.lower() in _METRICS:
-        metric = _METRICS[given.lower()](name=given)
-        if loss is not None and loss.takes_binary_scores:
-            if isinstance(metric, metrics.BinaryAccuracy):
-                return metrics.BinaryAccuracy(given, threshold=0)
-            if isinstance(metric, Confusion):
-                metric._from_logits = True
-        return metric
+        return _METRICS[given.lower()](name=given)
     function = loss_from(given, "metric", _METRICS)
     return _FunctionMean(function, given if isinstance(given, str) else function.name)
 
 
-@dataclass(eq=False)
-class _Output:
-    """One output of the model. `key` finds it in a list or a dict; None if it is the only one."""
-
-    key: Any
-    prefix: str
-    loss: Loss | None
-    metrics: dict[str, metrics.Metric]
-
-
 class Compiled:
-    """Which of the settings goes with which output is known for sure only at the first batch."""
+    """Which of the settings goes with which output is known for sure only at the first batch.
+
+    Losses and metrics are matched apart, since `compute_loss` may split or join the outputs.
+    """
 
     def __init__(
         self,
@@ -126,6 +122,9 @@ class Compiled:
         mixed_precision: Any = None,
         capture: Any = "auto",
     ) -> None:
+        loss_weights = as_plain(loss_weights)
+        if isinstance(loss_weights, dict) and list(loss_weights) == [*range(len(loss_weights))]:
+            loss_weights = list(loss_weights.values())
         self.arguments = {"loss": loss, "loss_weights": loss_weights, "metrics": metrics}
         self.narrow = narrow_type(mixed_precision)
         if mixed_precision is not None:
@@ -135,67 +134,99 @@ class Compiled:
         self.capture = capture
         if capture != "auto":
             self.arguments["capture"] = capture
-        self.keys: list[Any] | None = None
-        self.outputs: list[_Output] = []
         self.running_loss = _RunningLoss([])
-        # What to check at the next batch, once the number of classes is known: whole arrays of
-        # targets, with their names.
-        self.unchecked: list[tuple[Any, str]] = [(None, "y")]
+        # The outputs that the losses, and those that the metrics, were matched to.
+        self._loss_paths: list[Path] | None = None
+        self._metric_paths: list[Path] | None = None
+        self._losses: dict[Path, Loss | None] = {}
+        self._metrics: dict[Path, dict[str, Metric]] = {}
+        # The sources, with the names of their targets, to check once the outputs are known.
+        self.unchecked: list[tuple[Any, str]] = []
         for each in _nests.leaves(loss):
             loss_from(each)
         for each in _nests.leaves(loss_weights):
             number("A loss weight", each)
-        for group in _nests.leaves(metrics):
-            for each in _nests.leaves(group):
-                _metric_from(each, None)
-        if _is_flat(metrics) and not _nests.is_nest(loss) and not _nests.is_nest(loss_weights):
+        for each in _nests.leaves(metrics):
+            _metric_from(each)
+        is_flat = _nests.is_flat(metrics) and not isinstance(metrics, Mapping)
+        if is_flat and not _nests.is_nest(loss) and not _nests.is_nest(loss_weights):
             self.match([None])  # so that `Model.metrics` has them at once
 
-    def match(self, keys: list[Any]) -> None:
+    @property
+    def keys(self) -> Any:
+        """What `match` needs to do the same again: each output's key, or a list of keys."""
+        losses, metrics = (
+            paths and [path[0] if len(path) == 1 else list(path) or None for path in paths]
+            for paths in (self._loss_paths, self._metric_paths)
+        )
+        is_alike = losses == metrics or not self.arguments["metrics"]
+        return losses if is_alike else {"losses": losses, "metrics": metrics}
+
+    def match(self, keys: Any) -> None:
         """Give each output its loss, its weight and its metrics."""
+        for kind, match in (("losses", self._match_losses), ("metrics", self._match_metrics)):
+            if own := keys[kind] if isinstance(keys, dict) else keys:
+                match([() if k is None else tuple(k) if type(k) is list else (k,) for k in own])
+
+    def _match_losses(self, paths: list[Path]) -> None:
+        """A loss of the user's may take a nest of outputs. A built-in one takes their mean."""
+        losses: dict[Path, Loss | None] = {}
+        shares: list[float] = []
+        nest = self.arguments["loss"]
+        is_one = lambda path, each: _nests.is_nest(nest) and not _nests.is_nest(each)
+        for path, given in spread(nest, paths, "loss", is_one).items():
+            loss = None if given is None else loss_from(given)
+            below = [each for each in paths if each[: len(path)] == path]
+            below = [path] if loss and loss.is_users else below
+            losses |= dict.fromkeys(below, loss)
+            shares += [1 / len(below)] * len(below)
+        weights = spread(self.arguments["loss_weights"], list(losses), "loss_weights").values()
+        self._loss_paths, self._losses, running = paths, losses, self.running_loss
+        pairs = zip(weights, shares, strict=True)
+        running.weights = [part * (1.0 if each is None else float(each)) for each, part in pairs]
+        running.parts = [() for _ in losses]
+
+    def _match_metrics(self, paths: list[Path]) -> None:
         given = self.arguments["metrics"]
-        if _is_flat(given) and (len(keys) == 1 or len(_nests.leaves(given)) != len(keys)):
-            given = [given] * len(keys)
-        losses = _for_each(self.arguments["loss"], keys, "loss")
-        weights = _for_each(self.arguments["loss_weights"], keys, "loss_weights")
-        outputs: list[_Output] = []
-        for key, loss, group in zip(keys, losses, _for_each(given, keys, "metrics"), strict=True):
-            prefix = f"output_{key + 1}_" if type(key) is int else f"{key}_"
-            prefix = prefix if len(keys) > 1 else ""
-            own = _Output(key, prefix, None if loss is None else loss_from(loss), {})
-            outputs.append(own)
-            for each in _nests.leaves(group):
-                metric = _metric_from(each, own.loss)
-                if any(metric is other for o in outputs for other in o.metrics.values()):
-                    metric = copy.deepcopy(metric)
-                names = (f"{prefix}{metric.name}{f'_{n}' * bool(n)}" for n in itertools.count())
-                taken = {f"{prefix}loss", *own.metrics}
-                metric.reset_state()
-                own.metrics[next(name for name in names if name not in taken)] = metric
-        self.keys, self.outputs = keys, outputs
-        self.running_loss.weights = [1.0 if each is None else float(each) for each in weights]
-        self.running_loss.reset_state()
+        kinds = [given]
+        if isinstance(given, list | tuple) and _nests.is_flat(given):  # as compile's two lists
+            kinds = [[each for each in given if _is_weighted(each) is so] for so in (False, True)]
+        matched: dict[Path, dict[str, Metric]] = {path: {} for path in paths}
+        for kind in kinds:
+            for path, group in spread(kind, paths, "metrics", are_lists=True).items():
+                prefix, own = prefix_of(path, paths), matched[path]
+                for metric in map(_metric_from, _nests.leaves(group)):
+                    if any(metric is other for o in matched.values() for other in o.values()):
+                        metric = copy.deepcopy(metric)
+                    names = (f"{prefix}{metric.name}{f'_{n}' * bool(n)}" for n in itertools.count())
+                    metric.reset_state()
+                    own[next(n for n in names if n not in (f"{prefix}loss", *own))] = metric
+        self._metric_paths, self._metrics = paths, matched
 
     @contextlib.contextmanager
-    def checking(self, targets: list[tuple[Any, str]]) -> Iterator[None]:
+    def checking(self, sources: list[tuple[Any, str]]) -> Iterator[None]:
         """Within it, the first batch has these `unchecked`. They are not held afterwards."""
-        earlier, self.unchecked = self.unchecked, targets
+        earlier, self.unchecked = self.unchecked, sources
         try:
             yield
         finally:
             self.unchecked = earlier
 
-    def loss(self, y: Any, y_pred: Any, sample_weight: Any) -> Node:
+    def loss(self, y: Any, y_pred: Any, sample_weight: Any, names: Names = None) -> Node:
         """The loss of one batch, which is also added to the running values."""
-        triples, running = self._beside(y, y_pred), self.running_loss
-        weights = _for_each(sample_weight, self.keys or [], "sample_weight")
-        parts = []
-        for at, (own, output, target) in enumerate(triples):
-            if own.loss is None:
-                continue
-            if self.unchecked:
-                self._check(at, own.loss, output)
-            total, divisor = own.loss.total(output, constant(target, _dtypes.FLOAT64), weights[at])
+        paths, outputs = self._by_path(y, y_pred, sample_weight, names)
+        if paths != self._loss_paths:
+            self._match_losses(paths)
+        running, parts = self.running_loss, []
+        batch = _beside(self._losses, outputs, y, sample_weight)
+        for at, (loss, _, output, target, weights) in batch:
+            if not _nests.is_nest(output):
+                loss.check_output(output)
+                set_reading(output, loss.reading)
+                for source, name in self.unchecked:
+                    check_source(source, name, loss, output, y, target)
+            target = _nests.mapped(lambda each: constant(each, _dtypes.FLOAT64), target)
+            total, divisor = loss.total(output, target, weights)
             parts.append((share(total, divisor), running.weights[at]))
             running.parts[at] = added(running, running.parts[at], total, divisor, place=at + 1)
         self.unchecked = []
@@ -203,80 +234,75 @@ class Compiled:
             raise ValueError('There is no loss. Give one to compile, such as loss="mse".')
         return _weighted_sum(parts)
 
-    def update_metrics(self, y: Any, y_pred: Any) -> None:
+    def update_metrics(self, y: Any, y_pred: Any, sample_weight: Any, names: Names = None) -> None:
         if not self.arguments["metrics"]:
             return
+        paths, outputs = self._by_path(y, y_pred, sample_weight, names)
+        if paths != self._metric_paths:
+            self._match_metrics(paths)
+        is_weighted = any(_is_weighted(m) for own in self._metrics.values() for m in own.values())
+        batch = _beside(self._metrics, outputs, y, sample_weight if is_weighted else None)
         with mode.unrecorded():
-            for own, output, target in self._beside(y, y_pred):
-                for metric in own.metrics.values():
-                    metric.update_state(target, output)
+            for _, (own, path, output, target, weights) in batch:
+                if (loss := self._losses.get(path)) and loss.reading.targets:
+                    set_reading(output, loss.reading)  # another output may be the same tensor
+                for metric in own.values():
+                    metric.update_state(target, output, *[weights] * _is_weighted(metric))
 
-    def metrics(self) -> list[metrics.Metric]:
+    def _by_path(
+        self, y: Any, y_pred: Any, sample_weight: Any, names: Names
+    ) -> tuple[list[Path], dict[Path, Any]]:
+        """A lone output goes by its name only where a dict asks for it."""
+        given = y, sample_weight, *self.arguments.values()
+        if not _nests.is_nest(y_pred) and not any(isinstance(each, Mapping) for each in given):
+            names = None
+        return by_path(y_pred, names)
+
+    def metrics(self) -> list[Metric]:
         """Everything that has a running value."""
-        return [self.running_loss, *(each for o in self.outputs for each in o.metrics.values())]
+        return [self.running_loss, *(m for own in self._metrics.values() for m in own.values())]
 
     def logs(self) -> dict[str, Any]:
         """The running values by name. Nothing is read until one is given to `float`."""
-        running = self.running_loss
+        running, paths = self.running_loss, list(self._losses)
         logs: dict[str, Any] = {"loss": running} if running._sums or any(running.parts) else {}
-        for at, own in enumerate(self.outputs):
-            if own.prefix and running.parts[at]:
-                logs[f"{own.prefix}loss"] = OutputLoss(running, at)
-        for own in self.outputs:
-            logs.update(own.metrics)
+        for at, path in enumerate(paths):
+            if len(paths) > 1 and running.parts[at]:
+                logs[f"{prefix_of(path, paths)}loss"] = OutputLoss(running, at)
+        for own in self._metrics.values():
+            logs.update(own)
         return logs
 
-    def _beside(self, y: Any, y_pred: Any) -> list[tuple[_Output, Node, Any]]:
-        """Each output's settings, its values and its targets."""
-        keys: list[Any] = [None]
-        if _nests.is_nest(y_pred):
-            keys = list(y_pred if isinstance(y_pred, Mapping) else range(len(y_pred)))
-        if keys != self.keys:
-            self.match(keys)
-        triples = []
-        for own, target in zip(self.outputs, self._targets(y, "y"), strict=True):
-            if own.loss is None and not own.metrics:
-                triples.append((own, y_pred, target))
-            elif target is None:
-                whose = "The model" if own.key is None else f"The output {own.key!r}"
-                raise ValueError(f"{whose} has a loss or a metric, but y has no targets for it.")
-            else:
-                output = y_pred if own.key is None else y_pred[own.key]
-                triples.append((own, as_output(output), target))
-        return triples
-
-    def _targets(self, y: Any, name: str) -> list[Any]:
-        keys = self.keys or []
-        if len(keys) > 1 and y is not None and not _nests.is_nest(y):
-            raise ValueError(f"The model has {len(keys)} outputs, so {name} is a list or a dict.")
-        return _for_each(y, keys, name)
-
-    def _check(self, at: int, loss: Loss, output: Node) -> None:
-        """The first batch has been through the model, and no weight has changed yet."""
-        if loss.expects == "probabilities" and type(output) is not loss.squashing:
-            if isinstance(mode.trace, DeferredTrace):
-                mode.trace.reads_values = True
-            Effect._apply(output, function=_warn_of_mismatch, arguments=(loss.mismatch,))
-        elif loss.expects == "scores":
-            _warn_of_mismatch(output, loss.mismatch)
-        for y, name in self.unchecked:
-            target = self._targets(y, name)[at]
-            if target is not None:
-                place = next(place for place, each in _nests.items(y, name) if each is target)
-                loss.check_labels(output, target, place)
+    def sole_reading(self) -> Reading:
+        """That of its loss, if it has just one."""
+        losses = _nests.leaves(self.arguments["loss"])
+        return loss_from(losses[0]).reading if len(losses) == 1 else UNKNOWN
 
 
-def _warn_of_mismatch(output: Node, mismatch: Callable[[Node], str]) -> None:
-    if problem := mismatch(output):
-        warnings.warn(problem, stacklevel=_users_stack_level())
+def _is_weighted(metric: Any) -> bool:
+    return getattr(metric, "_is_weighted", False)
+
+
+def _beside(
+    settings: dict[Path, Any], outputs: dict[Path, Any], y: Any, sample_weight: Any
+) -> Iterator[tuple[int, tuple[Any, ...]]]:
+    """For each output that has a setting: its position, and that with its path and its arrays."""
+    paths = list(settings)
+    if y is not None and not _nests.is_nest(y) and sum(map(bool, settings.values())) > 1:
+        raise ValueError(f"The model has {len(paths)} outputs, so y is a list or a dict.")
+    targets = spread(y, paths, "y", lambda p, _: p in settings and _nests.is_nest(outputs[p]))
+    weights = spread(sample_weight, paths, "sample_weight")
+    for at, (path, own) in enumerate(settings.items()):
+        if own and targets[path] is None:
+            whose = f"The output {'/'.join(map(str, path))!r}" if len(paths) > 1 else "The model"
+            raise ValueError(f"{whose} has a loss or a metric, but y has no targets for it.")
+        if own:
+            output = outputs[path] if _nests.is_nest(outputs[path]) else as_output(outputs[path])
+            yield at, (own, path, output, targets[path], weights[path])
 
 
 def _weighted_sum(pairs: list[tuple[Node, float]]) -> Node:
     return functools.reduce(operator.add, (v if weight == 1 else v * weight for v, weight in pairs))
-
-
-def _is_flat(given: Any) -> bool:
-    return not isinstance(given, Mapping) and not any(map(_nests.is_nest, _nests.leaves(given)))
 
 
 def as_output(output: Any) -> Node:
@@ -285,17 +311,3 @@ def as_output(output: Any) -> Node:
             f"forward must return a Node, or a list or a dict of them, not {type(output).__name__}."
         )
     return constant(output)
-
-
-def _for_each(given: Any, keys: list[Any], name: str) -> list[Any]:
-    """One entry for each output, from one for all of them, a list or a dict."""
-    if not _nests.is_nest(given):
-        return [given] * len(keys)
-    if isinstance(given, Mapping):
-        if not set(given) <= set(keys):
-            found = f"the outputs are {keys}" if keys != [None] else "forward returns one Node"
-            raise ValueError(f"{name} has the keys {list(given)}, but {found}.")
-        return [given.get(key) for key in keys]
-    if len(given) != len(keys):
-        raise ValueError(f"{name} has {len(given)} entries, but there are {len(keys)} outputs.")
-    return list(given)

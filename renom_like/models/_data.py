@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import mmap
 import numbers
+import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -12,18 +13,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from renom_like import _dtypes, _nests, config
-from renom_like._settings import checked
 from renom_like.core._node import Node
 from renom_like.core._op import as_constant
 from renom_like.cuda.gpuvalue import GPUValue
 from renom_like.errors import ShapeError
+from renom_like.models._classes import ClassWeights
 
 # Arrays are scanned this many elements at a time, so that none is ever copied whole.
 _PIECE = 1 << 18
 
 
 class Samples(NamedTuple):
-    """Inputs, targets and weights. Each is an array, a list or a dict of arrays, or None."""
+    """Inputs, targets and weights. Each is an array, a nest of arrays, or None."""
 
     x: Any
     y: Any = None
@@ -37,7 +38,9 @@ class Samples(NamedTuple):
         """
         if x is None:
             raise TypeError(f"{prefix}x is None, but must be an array of samples.")
-        rows = None if y is None or _is_list_of_arrays(y) or isinstance(y, Mapping) else _length(y)
+        if "pandas" in sys.modules:
+            _check_indexes(prefix, x=x, y=y, sample_weight=weights)
+        rows = None if y is None or _holds_arrays(y) else _length(y)
         x = _arrays_of(x, f"{prefix}x", rows, one_input)
         (first, count), *_ = ((name, len(each)) for name, each in _nests.items(x, f"{prefix}x"))
         y = _arrays_of(y, f"{prefix}y", count)
@@ -96,13 +99,13 @@ class Samples(NamedTuple):
                 )
         return self.rows(slice(cut)), self.rows(slice(cut, None))
 
-    def as_batch(self, class_weight: Mapping[int, float] | None = None, copy: bool = False) -> Any:
+    def as_batch(self, class_weight: ClassWeights | None = None, copy: bool = False) -> Any:
         """What a step is given, as Nodes: x alone, (x, y), or (x, y, sample_weight)."""
         weights = self.sample_weight
         if class_weight is not None:
             if weights is not None:
                 raise ValueError("Give class_weight or sample_weight, not both.")
-            weights = _weights_of_classes(self.y, class_weight)
+            weights = class_weight.of(self.x, self.y)
         x = _nests.mapped(lambda array: input_node(array, copy), self.x)
         y, weights = (_nests.mapped(lambda a: _target_node(a, copy), n) for n in (self.y, weights))
         if weights is None:
@@ -125,18 +128,70 @@ def _is_list_of_arrays(value: Any) -> bool:
     return is_list and all(each is None or getattr(each, "shape", ()) for each in value)
 
 
+def _holds_arrays(value: Any) -> bool:
+    """Whether it is a dict, or a list of arrays, of dicts and of such lists."""
+    if not isinstance(value, list | tuple) or not value:
+        return isinstance(value, Mapping)
+    return all(each is None or getattr(each, "shape", ()) or _holds_arrays(each) for each in value)
+
+
+def _is_nest_of(value: Any, rows: int | None) -> bool:
+    """Whether it can only be, or may well be, several arrays of that many samples."""
+    if isinstance(value, Mapping) or not _holds_arrays(value):
+        return isinstance(value, Mapping)
+    kinds = {type(each) in (list, tuple) for each in value if each is not None}
+    is_mixed = len(kinds) > 1 or any(isinstance(each, Mapping) for each in value)
+    return is_mixed or all(_length(each) == rows for each in _nests.leaves(value))
+
+
 def _arrays_of(value: Any, name: str, rows: int | None, is_one: bool = False) -> Any:
-    """One array, or a list or a dict of them. `rows` is the number of samples, if it is known."""
+    """One array, or lists and dicts of them. `rows` is the number of samples, if it is known."""
     if is_one and _is_list_of_arrays(value) and len(value) == 1 and rows != 1:
         value = value[0]  # a list of one input
-    is_nest = isinstance(value, Mapping) or (_is_list_of_arrays(value) and not is_one)
-    if is_nest and not isinstance(value, Mapping) and len(value) == rows:
-        is_nest = all(len(each) == rows for each in _nests.leaves(value))
-    if is_nest and not _nests.leaves(value):
+    is_several = _is_list_of_arrays(value) and len(value) != rows
+    if isinstance(value, Mapping) or (not is_one and (is_several or _is_nest_of(value, rows))):
+        return _nest_of(value, name, rows)
+    return None if value is None else _array_of(value, name)
+
+
+def _first_length(nest: Any) -> int | None:
+    """That of the first array that is not within a further list, where it might be a sample."""
+    entries = (each for _, each in _nests.children(nest))
+    lengths = (
+        _first_length(each) if isinstance(each, Mapping) else _length(each)
+        for each in entries
+        if not isinstance(each, list | tuple)
+    )
+    return next(filter(None, lengths), None)
+
+
+def _nest_of(value: Any, name: str, rows: int | None) -> Any:
+    rows = rows or _first_length(value)
+
+    def converted(each: Any, key: Any) -> Any:
+        own = f"{name}[{key!r}]"
+        return _nest_of(each, own, rows) if _is_nest_of(each, rows) else _array_of(each, own)
+
+    if not _nests.leaves(nest := _nests.mapped_children(converted, value)):
         raise ValueError(f"{name} holds no array.")
-    if is_nest or value is None:
-        return _nests.mapped_with_names(_array_of, value, name)
-    return _array_of(value, name)
+    return nest
+
+
+def _check_indexes(prefix: str, **given: Any) -> None:
+    """Rows are paired by position. Two frames that were each put in an order may not agree."""
+    first, order = "", None
+    for name, value in given.items():
+        for own, each in _nests.items(value, name) if _holds_arrays(value) else [(name, value)]:
+            index = each.index if hasattr(each, "iloc") else None
+            if index is None or (index.dtype.kind in "iu" and index.is_monotonic_increasing):
+                continue
+            if order is None:
+                first, order = own, index
+            elif not index.equals(order) and index.is_unique and set(index) == set(order):
+                raise ValueError(
+                    f"{prefix}{first} and {prefix}{own} have the same index in two orders, but "
+                    "samples are paired by position. Align them with .loc, or pass .to_numpy()."
+                )
 
 
 def _array_of(value: Any, name: str) -> Any:
@@ -181,31 +236,12 @@ def _unseen_classes(y: Any, cut: int) -> np.ndarray:
     return tail[~np.isin(tail, y[:cut])].astype(int)
 
 
-def class_weights(given: Any) -> dict[int, float] | None:
-    """`class_weight` as a dict, from a dict or from a list with one weight for each class."""
-    if given is None:
-        return None
-    pairs = given.items() if isinstance(given, Mapping) else enumerate(given)
-    weights = {}
-    for label, weight in pairs:
-        if not isinstance(label, numbers.Real) or not float(label).is_integer() or float(label) < 0:
-            raise ValueError(f"The keys of class_weight are classes, from 0 on, not {label!r}.")
-        weights[int(float(label))] = checked(f"class_weight[{label}]", weight)
-    return weights
-
-
-def _weights_of_classes(y: Any, class_weight: Mapping[int, float]) -> np.ndarray:
-    if y is None or _nests.is_nest(y):
-        raise ValueError("class_weight needs one array of targets. Use sample_weight instead.")
-    labels = np.asarray(y)
-    # Values from 0 to 1 along a class axis are one-hot, unless they are a mask over positions.
-    may_be_one_hot = labels.shape[1:2] > (1,) and np.all((labels >= 0) & (labels <= 1))
-    if may_be_one_hot and (labels.ndim == 2 or np.allclose(labels.sum(axis=1), 1, atol=0.01)):
-        labels = labels.argmax(axis=1)
-    weights = np.ones(labels.shape)
-    for label, weight in class_weight.items():
-        weights[labels == label] = weight
-    return weights
+def class_weights(given: Any) -> Any:
+    return (
+        None
+        if given is None
+        else ClassWeights(given, lambda x, s: 1 if s[1:2] > (1,) else None, False)
+    )
 
 
 def _node(array: Any, dtype: Any, copy: bool) -> Node:
@@ -217,9 +253,13 @@ def _node(array: Any, dtype: Any, copy: bool) -> Node:
 def input_node(x: Any, copy: bool = False) -> Node:
     """Wide integers stay as they are, since they may be indices that a float would round."""
     precision = np.dtype(config.precision)
-    is_wide = _dtypes.is_exact(x.dtype) and x.dtype.itemsize * 2 > precision.itemsize
+    is_wide = _dtypes.is_exact(x.dtype) and x.dtype.itemsize > 2
     return _node(x, x.dtype if is_wide else precision, copy)
 
 
 def _target_node(y: Any, copy: bool) -> Node:
-    return _node(y, y.dtype if _dtypes.is_exact(y.dtype) else _wide(), copy)
+    """Integers become signed and of 32 bits at least, so that `2 * y - 1` does not wrap."""
+    if y.dtype.kind in "iu":
+        is_narrow = y.dtype.itemsize < 4 or y.dtype == np.int32
+        return _node(y, np.int32 if is_narrow else np.int64, copy)
+    return _node(y, y.dtype if y.dtype == bool else _wide(), copy)

@@ -11,13 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from renom_like import _dtypes
+from renom_like import _nests
 from renom_like.core._node import Node
 from renom_like.core._op import constant
 from renom_like.distributed import _shards
 from renom_like.errors import ShapeError
 from renom_like.layers import _labels
-from renom_like.layers._activation import sigmoid
 from renom_like.layers._base import name_of
 from renom_like.layers._cross_entropy import (
     ClippedLog,
@@ -29,9 +28,11 @@ from renom_like.layers._cross_entropy import (
     softmax_cross_entropy,
 )
 from renom_like.layers._loss import Terms, paired
-from renom_like.layers._softmax import softmax
-from renom_like.metrics._base import weighted
+from renom_like.layers._ranges import BINARY_TARGETS, PROBABILITIES
+from renom_like.layers._scores import UNKNOWN, Reading, probabilities, refuse_squashing_twice
 from renom_like.metrics._means import differences
+from renom_like.metrics._weights import masked_weights, weighted, weights_and_mask
+from renom_like.operation._numeric import widened
 from renom_like.operation._reductions import sum, wide_sum
 
 
@@ -45,7 +46,8 @@ def _absolute_terms(output: Node, target: Node) -> Terms:
 
 
 def binary_terms(output: Node, target: Node) -> Terms:
-    output, target = paired(output, target)
+    output, target = paired(probabilities(output, PROBABILITIES), target)
+    output = widened(output)
     terms = OneHotTerms(ClippedLog(output), target) + OneHotTerms(
         ClippedLog(1 - output), 1 - target
     )
@@ -54,6 +56,7 @@ def binary_terms(output: Node, target: Node) -> Terms:
 
 def _categorical_terms(output: Node, target: Node) -> Terms:
     target, is_labels = _labels.as_target(output, target)
+    output = probabilities(output, PROBABILITIES)
     log_p = ClippedLog(output / sum(output, axis=1, keepdims=True))
     if is_labels:
         return LabelTerms(log_p, target), _labels.count_labels(target)
@@ -62,69 +65,78 @@ def _categorical_terms(output: Node, target: Node) -> Terms:
 
 @dataclass(frozen=True)
 class Loss:
-    """`expects` is what the outputs must be: "scores" before `squashing`, or "probabilities"."""
+    """A loss, or a loss that serves as a metric. `terms` is a function of (output, target)."""
 
     name: str
     terms: Callable[[Node, Node], Any]
-    has_classes: bool = False
-    expects: str = ""
-    # The loss for the other kind of output, and the op that turns scores into probabilities.
+    reading: Reading = UNKNOWN
+    # For a loss of scores, the one that takes probabilities.
     counterpart: str = ""
-    squashing: type | None = None
 
     @property
-    def takes_binary_scores(self) -> bool:
-        return self.expects == "scores" and not self.has_classes
+    def is_users(self) -> bool:
+        return isinstance(self.terms, _UsersTerms)
 
-    def total(self, output: Node, target: Node, weights: Node | None) -> tuple[Node, Node | float]:
+    def total(self, output: Any, target: Any, weights: Node | None) -> tuple[Node, Node | float]:
         """The weighted sum of a batch's terms, and its divisor."""
+        if self.counterpart:
+            cure = f'use loss="{self.counterpart}"'
+            refuse_squashing_twice(output, self.reading.squashing, self.name, cure)
+        if self.reading.targets == "binary":
+            BINARY_TARGETS.check(target, weights_and_mask(output, weights))
         terms, divisor = self.terms(output, target)
+        if not self.reading.has_classes and terms.ndim > 1:
+            weights = masked_weights(output, weights)
         if weights is not None:
             if not terms.ndim:
-                raise ValueError(
-                    f"The loss {self.name} gives one number for a batch, so its samples cannot be "
-                    "weighted. Have it return one value for each sample."
-                )
-            if self.has_classes and terms.shape == output.shape:  # weights have no class axis
-                terms = sum(terms, axis=1)
+                raise unweighable(self.name)
+            if self.reading.has_classes and terms.shape == output.shape:
+                terms = sum(terms, axis=1)  # weights have no class axis
             terms = weighted(terms, weights)
         total: Node = wide_sum(terms)
         if _shards.current.shard is not None and terms.ndim:
             total, divisor = _shards.current.shard.exact(total, divisor, target)
         if divisor is None:  # the batch's value stands for each of its samples
-            return total * len(target), float(len(target))
+            return total * samples_in(target), float(samples_in(target))
         return total, divisor
 
-    def check_labels(self, output: Node, y: Any, name: str) -> None:
-        """Check a whole array of targets, given the output of one batch."""
-        if self.has_classes and _labels.label_shape((len(y), *output.shape[1:]), y.shape):
-            _labels.check_labels(np.asarray(y), output.shape[1], name)
-
-    def mismatch(self, output: Node) -> str:
-        """Why this is the wrong loss for such outputs, if it is. It may wait for the device."""
-        if self.expects == "scores" and type(output) is self.squashing:
-            return (
-                f"The model ends in {name_of(self.squashing)}, which {self.name} applies again. "
-                f'Remove it from the model, or use loss="{self.counterpart}".'
+    def check_output(self, output: Node) -> None:
+        axis = self.reading.axis
+        if self.reading.has_classes and output.ndim > 1 and output.shape[axis:][:1] == (1,):
+            raise ShapeError(
+                f"The output has shape {output.shape}, so one class, for which {self.name} is "
+                "always 0. Give the model an output for each class, or use a binary loss."
             )
-        if self.expects == "probabilities" and output.size:
-            values = np.asarray(output).astype(_dtypes.FLOAT64)
-            if values.min() < 0 or values.max() > 1:
-                return (
-                    f"{self.name} takes probabilities, but the outputs range from "
-                    f"{values.min():.3g} to {values.max():.3g}. End the model in "
-                    f'rm.{name_of(self.squashing)}, or use loss="{self.counterpart}".'
-                )
-        return ""
+
+    def check_targets(self, output: Node, y: np.ndarray, name: str) -> None:
+        """Check a whole array of targets, given the output of one batch."""
+        if self.reading.targets == "binary" and not weights_and_mask(output, None):
+            BINARY_TARGETS(y, name)
+        elif self.reading.has_classes and _labels.label_shape((len(y), *output.shape[1:]), y.shape):
+            _labels.check_labels(y, output.shape[1], name)
+
+    def would_drop_signs(self, output: Node, target: Node) -> bool:
+        """Whether it would take labels of -1 and 1 for one class, and labels that do not count."""
+        is_two = self.reading.targets == "classes" and output.shape[1:2] == (2,)
+        return is_two and target.shape != output.shape
 
 
-def _pair(
-    scores: Any, probabilities: list[str], terms: Any, squashing: type, has_classes: bool
-) -> list[Loss]:
-    name = name_of(scores)
+def samples_in(target: Any) -> int:
+    return len(_nests.leaves(target)[0])
+
+
+def unweighable(name: str) -> ValueError:
+    return ValueError(
+        f"The loss {name} gives one number for a batch, so its samples cannot be weighted. Have it "
+        "return one value for each sample."
+    )
+
+
+def _pair(of_scores: Any, names: list[str], terms: Any, targets: str) -> list[Loss]:
+    """A loss of scores, and those of probabilities that have these names."""
     return [
-        Loss(name, scores._terms, has_classes, "scores", probabilities[0], squashing),
-        *(Loss(n, terms, has_classes, "probabilities", name, squashing) for n in probabilities),
+        Loss(name_of(of_scores), of_scores._terms, Reading(targets, True, 1), names[0]),
+        *(Loss(name, terms, Reading(targets, False, 1)) for name in names),
     ]
 
 
@@ -133,8 +145,8 @@ _CATEGORICAL = ["categorical_crossentropy", "sparse_categorical_crossentropy"]
 BY_NAME = {
     loss.name: loss
     for loss in [
-        *_pair(softmax_cross_entropy, _CATEGORICAL, _categorical_terms, softmax, True),
-        *_pair(sigmoid_cross_entropy, ["binary_crossentropy"], binary_terms, sigmoid, False),
+        *_pair(softmax_cross_entropy, _CATEGORICAL, _categorical_terms, "classes"),
+        *_pair(sigmoid_cross_entropy, ["binary_crossentropy"], binary_terms, "binary"),
         *(Loss(name, _squared_terms) for name in ("mse", "mean_squared_error")),
         *(Loss(name, _absolute_terms) for name in ("mae", "mean_absolute_error")),
     ]
@@ -142,13 +154,13 @@ BY_NAME = {
 
 
 @dataclass(frozen=True)
-class UsersTerms:
+class _UsersTerms:
     """A function of the user's, which gives one value a sample, or their mean."""
 
     function: Callable[[Node, Node], Any]
 
     def __call__(self, output: Node, target: Node) -> Terms:
-        values, samples = self.function(output, target), len(target)
+        values, samples = self.function(output, target), samples_in(target)
         if values is None:
             raise TypeError(f"{name_of(self.function)} returned None, not a Node.")
         values = constant(values)
@@ -181,4 +193,4 @@ def loss_from(given: Any, kind: str = "loss", others: Any = ()) -> Loss:
         given = type(given)._function
     if given in (softmax_cross_entropy, sigmoid_cross_entropy):
         return BY_NAME[given.__name__]
-    return Loss(name_of(given).strip("<>"), getattr(given, "_terms", None) or UsersTerms(given))
+    return Loss(name_of(given).strip("<>"), getattr(given, "_terms", None) or _UsersTerms(given))

@@ -5,11 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from renom_like.core._node import Node
-from renom_like.core._op import constant
 from renom_like.distributed import _shards
 from renom_like.errors import ShapeError
 from renom_like.layers._loss import share
-from renom_like.metrics._base import weighted
+from renom_like.metrics._weights import weighted
 from renom_like.operation._functions import where
 from renom_like.operation._reductions import wide_sum
 from renom_like.operation._sources import filled
@@ -32,10 +31,7 @@ def masked(values: Node, counted: Node | None, mask: Node | None) -> Values:
 
 def scaled(values: Node, weights: Any) -> Node:
     """The values times their weights, which may be None, or one number for all."""
-    if weights is None:
-        return values
-    weights = constant(weights)
-    return weighted(values, weights) if weights.ndim else values * weights
+    return values if weights is None else weighted(values, weights)
 
 
 def total_and_divisor(
@@ -53,10 +49,10 @@ def total_and_divisor(
 def for_fit(total: Node, divisor: Any, samples: int, labels: Any) -> tuple[Node, Node | float]:
     """The parts that `fit` adds up over batches and over shards.
 
-    `labels` are the targets, if the divisor counts those that are not -1. Any other count weighs
-    only within its batch, as in Keras.
+    A count weighs only within its batch, as in Keras. `labels` are the targets, if the divisor
+    counts those that are not -1.
     """
-    stands_alone = divisor is None or (labels is None and isinstance(divisor, Node))
+    stands_alone = divisor is None or isinstance(divisor, Node)
     if _shards.current.shard is not None:
         total, divisor = _shards.current.shard.exact(total, divisor, labels)
     return (share(total, divisor) * samples, float(samples)) if stands_alone else (total, divisor)

@@ -6,12 +6,13 @@ import contextlib
 import functools
 import inspect
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from renom_like import _nests
+from renom_like._layout import Shape
 from renom_like._mode import mode
 from renom_like.callbacks._base import Logs
 from renom_like.core._arrays import Placeholder
@@ -22,10 +23,14 @@ from renom_like.core._protocol import _users_stack_level
 from renom_like.cuda.gpuvalue import GPUValue
 from renom_like.errors import ShapeError, TraceError
 from renom_like.layers._base import Layer
+from renom_like.layers._scores import Reading, squashed_by
+from renom_like.layers._softmax import softmax
 from renom_like.metrics import Metric
 from renom_like.models import _interrupts, _precision
+from renom_like.models._classes import ClassWeights
 from renom_like.models._compiled import Compiled, as_output
-from renom_like.models._data import unpack
+from renom_like.models._data import Samples, unpack
+from renom_like.models._summary import trace_of
 from renom_like.optimizer import _rules
 from renom_like.optimizer._base import Optimizer
 
@@ -109,17 +114,17 @@ class Steps(Layer):
     def _measured_loss(self, data: Any) -> tuple[Logs, Node]:
         """The part of `train_step` that can be traced."""
         x, y, sample_weight = unpack(data)
-        with contextlib.nullcontext() if self.auto_update else self.train():
+        with contextlib.nullcontext() if self.auto_update else self._recording():
             y_pred = self._forward_on(x)
             loss = self._reported_loss(x, y, y_pred, sample_weight)
-        return self.compute_metrics(x, y, y_pred), loss
+        return self._reported_metrics(x, y, y_pred, sample_weight), loss
 
     def test_step(self, data: Any) -> Logs:
         """Evaluate one batch, and return the values to report."""
         x, y, sample_weight = unpack(data)
         y_pred = self._forward_on(x)
         self._reported_loss(x, y, y_pred, sample_weight)
-        return self.compute_metrics(x, y, y_pred)
+        return self._reported_metrics(x, y, y_pred, sample_weight)
 
     def predict_step(self, data: Any) -> Any:
         """The outputs for one batch."""
@@ -129,12 +134,13 @@ class Steps(Layer):
         self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None
     ) -> Node:
         """The compiled loss of one batch. Override it to add a penalty, or to use x."""
-        return self._require_compiled("compute_loss").loss(y, y_pred, sample_weight)
+        compiled = self._require_compiled("compute_loss")
+        return compiled.loss(y, y_pred, sample_weight, self._output_names())
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Logs:
-        """Update the compiled metrics, which weights do not affect, and return all the logs."""
+        """Update the compiled metrics, and return all the logs. Only Keras's may be weighted."""
         compiled = self._require_compiled("compute_metrics")
-        compiled.update_metrics(y, y_pred)
+        compiled.update_metrics(y, y_pred, sample_weight, self._output_names())
         logs = compiled.logs()
         for metric in self._layers_metrics() if self._measured is None else self._measured:
             if all(metric is not each for each in compiled.metrics()):
@@ -171,6 +177,10 @@ class Steps(Layer):
         for metric in self.metrics:
             metric.reset_state()
 
+    def _recording(self) -> contextlib.AbstractContextManager[Any]:
+        """The block in which a training step runs."""
+        return self.train()
+
     def _in_its_precision(self, step: Any) -> Any:
         """`step`, which runs in mixed precision if `compile` asked for it."""
         return running_in(self._compiled.narrow if self._compiled else None, step)
@@ -201,6 +211,47 @@ class Steps(Layer):
             running = self._require_compiled("fit").running_loss
             running.add_batch(loss, len(_nests.leaves(x)[0]))
         return loss
+
+    def _reported_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any) -> Logs:
+        return self.compute_metrics(x, y, y_pred, *[sample_weight] * (sample_weight is not None))
+
+    def _output_names(self) -> Sequence[str] | None:
+        """For a Keras model, the names of its outputs, if they have any."""
+        return None
+
+    def _class_weights(self, given: Any, samples: Samples | None = None) -> ClassWeights | None:
+        """`samples` settle at once whether the targets are one-hot. Else the first batch does."""
+        if given is None:
+            return None
+        reading = self._require_compiled("fit").sole_reading()
+        axis = functools.partial(self._one_hot_axis, reading)
+        weights = ClassWeights(given, axis, reading.targets == "binary")
+        if samples is not None:
+            weights.of(*samples.rows(slice(1))[:2])
+        return weights
+
+    def _one_hot_axis(self, reading: Reading, x: Any, shape: Shape) -> int | None:
+        """The axis of the classes in targets of that shape, or None if they hold labels."""
+        own = 1 if self._output_names() is None else -1
+        axis = own if reading.axis is None else reading.axis
+        if reading.targets == "labels" or len(shape) < 2 or shape[axis] == 1:
+            return None
+        if reading.targets == "one-hot" or (output := self._output_for(x)) is None:
+            return None if reading.targets == "binary" else axis
+        if reading.targets == "binary" and squashed_by(output) is not softmax:
+            return None
+        return axis if output.shape[1:] == shape[1:] else None
+
+    def _output_for(self, x: Any) -> Node | None:
+        """A stand-in for its one output. None if it has several, or cannot be called on x."""
+        outlines = _nests.mapped(lambda a: Placeholder((2, *a.shape[1:]), a.dtype), x)
+        try:
+            with mode.set(recording=False):
+                trace = trace_of(self, self._as_arguments(outlines))
+            (output,) = _nests.leaves(trace.calls[0].output)
+        except Exception:  # a `train_step` may never call the model; any other step will raise it
+            return None
+        return output if isinstance(output, Node) else None
 
     def _forward_on(self, x: Any) -> Any:
         args, kwargs = self._as_arguments(x)
@@ -268,7 +319,7 @@ def _outline(value: Any) -> Any:
     if isinstance(value, Node | np.ndarray | GPUValue):
         return Placeholder(value.shape, value.dtype)
     if _nests.is_nest(value) and len(value) <= 64:  # a longer list is data
-        return _nests.mapped(_outline, value)
+        return _nests.mapped_children(lambda each, _: _outline(each), value)
     if not isinstance(value, int | float | str):
         raise TraceError(f"A {type(value).__name__} has no placeholder.")
     return value

@@ -22,8 +22,8 @@ Inputs = tuple[list[Any], dict[str, Any]]
 
 def placeholders(shapes: Any) -> Any:
     """A batch of one for a sample's shape, or for each in a list or a dict of shapes."""
-    if any(map(_nests.is_nest, _nests.leaves(shapes))):
-        return _nests.mapped(placeholders, shapes)
+    if not _nests.is_flat(shapes):
+        return _nests.mapped_children(lambda each, _: placeholders(each), shapes)
     if isinstance(shapes, Sequence) and None in shapes:
         raise ValueError(f"input_shape is one sample's, with no None: not {shapes}.")
     return Placeholder((1, *_layout.as_shape(shapes)), np.dtype(config.precision))
@@ -39,11 +39,8 @@ def trace_of(model: Layer, inputs: Inputs) -> Trace:
 
 def _argument(outline: Any, trace: Trace) -> Any:
     if not isinstance(outline, Placeholder):
-        return (
-            _nests.mapped(lambda each: _argument(each, trace), outline)
-            if _nests.is_nest(outline)
-            else outline
-        )
+        filled = lambda each, _: _argument(each, trace)
+        return _nests.mapped_children(filled, outline) if _nests.is_nest(outline) else outline
     dtype = input_node(np.zeros((), outline.dtype)).dtype
     return Node._of(
         np.zeros(outline.shape, dtype) if trace.computes else outline._replace(dtype=dtype)

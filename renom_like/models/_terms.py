@@ -8,6 +8,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from renom_like import _dtypes
 from renom_like._layout import Shape
 from renom_like.core._deferred import check_on_host
@@ -15,7 +17,7 @@ from renom_like.core._node import Node
 from renom_like.core._op import as_operand, constant
 from renom_like.errors import ShapeError
 from renom_like.layers import _labels
-from renom_like.layers._activation import relu, sigmoid, softplus
+from renom_like.layers._activation import relu, sigmoid
 from renom_like.layers._cross_entropy import (
     EPSILON,
     ClippedLog,
@@ -23,14 +25,20 @@ from renom_like.layers._cross_entropy import (
     OneHotTerms,
     SigmoidTerms,
 )
-from renom_like.layers._distances import HuberTerms
-from renom_like.layers._loss import paired
-from renom_like.layers._scores import scores_of
+from renom_like.layers._distances import HuberTerms, LogCosh
+from renom_like.layers._loss import ElementwiseTerms, fixed, paired
+from renom_like.layers._ranges import PROBABILITIES
+from renom_like.layers._scores import (
+    probabilities,
+    scores_of,
+    squashing_due,
+)
 from renom_like.layers._softmax import softmax, wide_log_softmax
 from renom_like.metrics._means import differences
 from renom_like.models._losses import binary_terms
-from renom_like.operation._functions import exp, log, sqrt, square, where
-from renom_like.operation._numeric import Log1p, Maximum, clip, widened
+from renom_like.operation._composed import normalized
+from renom_like.operation._functions import log, square, where
+from renom_like.operation._numeric import Expm1, Log1p, Maximum, clip, widened
 from renom_like.operation._reductions import amax, mean, sum, wide_sum
 from renom_like.operation._sources import Ramp
 
@@ -75,8 +83,7 @@ def huber(output: Node, target: Any, delta: float) -> Node:
 
 
 def log_cosh(output: Node, target: Any) -> Node:
-    difference = differences(output, target)
-    return difference + softplus(-2 * difference) - math.log(2)
+    return LogCosh(differences(output, target))
 
 
 def poisson(output: Node, target: Any) -> Node:
@@ -85,13 +92,14 @@ def poisson(output: Node, target: Any) -> Node:
 
 
 def divergence(output: Node, target: Any) -> Node:
-    output, target = (clip(each, EPSILON, 1) for each in _wide_pair(output, target))
+    pair = _wide_pair(probabilities(output, PROBABILITIES), target)
+    output, target = (clip(each, EPSILON, 1) for each in pair)
     return target * log(target / output)
 
 
 def unit_length(x: Node, axis: int, least: float = EPSILON) -> Node:
     """x over its length along `axis`, which counts as `least` if it is shorter."""
-    return x / sqrt(Maximum(sum(square(x), axis, keepdims=True), least * least))
+    return normalized(x, 2, axis, least)
 
 
 def cosine(output: Node, target: Any, axis: int) -> Node:
@@ -122,13 +130,26 @@ def _smoothed(target: Node, smoothing: float, classes: int) -> Node:
     return widened(target) * (1 - smoothing) + smoothing / classes if smoothing else target
 
 
+def _scores(output: Node, from_logits: bool, op: type, axis: int | None = None) -> Node | None:
+    """The scores that `op` makes the probabilities of, if they are known."""
+    return output if from_logits or squashing_due(output) is op else scores_of(output, op, axis)
+
+
 def binary_entropy(output: Node, target: Any, from_logits: bool, smoothing: float) -> Node:
     output, target = paired(output, target)
     target = _smoothed(target, smoothing, 2)
-    scores = output if from_logits else scores_of(output, sigmoid)
-    if scores is None:
-        return binary_terms(widened(output), target)[0]
-    return SigmoidTerms(scores, target)
+    scores = _scores(output, from_logits, sigmoid)
+    return binary_terms(output, target)[0] if scores is None else SigmoidTerms(scores, target)
+
+
+class Focus(ElementwiseTerms):
+    """missed ** gamma. Its slope may be infinite at 0, where the entropy that it scales is 0."""
+
+    value = lambda missed, gamma: np.power(np.maximum(missed, 0), gamma)
+    gradients = (
+        lambda missed, gamma, y, dy: np.where(missed > 1e-37, gamma * y * (dy / missed), 0),
+        fixed,
+    )
 
 
 def binary_focal(
@@ -136,9 +157,14 @@ def binary_focal(
 ) -> Node:
     """`alpha` is the weight of the class 1, or None."""
     target = _smoothed(widened(paired(output, target)[1]), smoothing, 2)
-    p = sigmoid(widened(output)) if from_logits else widened(output)
-    missed = target * (1 - p) + (1 - target) * p
-    terms = missed**gamma * binary_entropy(output, target, from_logits, 0)
+    if (scores := _scores(output, from_logits, sigmoid)) is None:
+        p = widened(probabilities(output, None))
+        missed, entropy = target * (1 - p) + (1 - target) * p, binary_terms(output, target)[0]
+    else:
+        scores = widened(scores)
+        missed = target * sigmoid(-scores) + (1 - target) * sigmoid(scores)
+        entropy = SigmoidTerms(scores, target)
+    terms = Focus(missed, gamma) * entropy
     return terms if alpha is None else terms * (target * alpha + (1 - target) * (1 - alpha))
 
 
@@ -161,10 +187,10 @@ def rows(x: Node) -> Node:
 
 def log_probabilities(output: Node, from_logits: bool, axis: int) -> Node:
     """As `rows`. They come from the scores wherever those are known."""
-    scores = output if from_logits else scores_of(output, softmax, range(output.ndim)[axis])
+    scores = _scores(output, from_logits, softmax, range(output.ndim)[axis])
     if scores is not None:
         return wide_log_softmax(rows(classes_last(scores, axis)))
-    output = widened(rows(classes_last(output, axis)))
+    output = widened(rows(classes_last(probabilities(output, PROBABILITIES), axis)))
     return ClippedLog(output / sum(output, axis=1, keepdims=True))
 
 
@@ -200,7 +226,7 @@ def label_rows(output: Node, target: Any, axis: int, ignored: int | None = None)
     given = constant(target, _dtypes.FLOAT64)
     labels = _reshaped(given, (math.prod(shape),))
     if ignored is not None and ignored != _labels.IGNORED:
-        return where(labels == ignored, _labels.IGNORED, labels)
+        return _labels.relabeled(labels, ignored)
     check_on_host(given if given.ndim else labels, _labels.check_labels, output.shape[axis])
     return labels
 
@@ -214,7 +240,7 @@ def label_entropy(log_p: Node, labels: Node, smoothing: float) -> Node:
 
 
 def categorical_focal(log_p: Node, target: Node, alpha: Any, gamma: float) -> Node:
-    return OneHotTerms(log_p, target) * relu(1 - exp(log_p)) ** gamma * alpha
+    return OneHotTerms(log_p, target) * Focus(-Expm1(log_p), gamma) * alpha
 
 
 def as_samples(values: Node, output: Node, axis: int) -> Node:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import inspect
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -60,6 +61,12 @@ def set_states(metric: Any, states: Sequence[dict[str, Any]]) -> None:
             setattr(metric, name, _plus(getattr(metric, name), sums))
 
 
+def merge_into(metric: Metric, others: Iterable[Metric]) -> None:
+    """Add the others' states to its own."""
+    require_mergeable([metric])
+    set_states(metric, [state_of(each) for each in (metric, *others)])
+
+
 def _plus(first: Any, second: Any) -> Any:
     """The sum of two Nodes, or of two nests of them. What one of them lacks counts as 0."""
     if first is None or second is None:
@@ -76,7 +83,18 @@ class _Report(NamedTuple):
     states: list[dict[str, Any]]
     statistics: list[np.ndarray]
     logs: dict[str, float]
-    results: dict[int, float]
+    results: dict[tuple[int, str], float]
+
+
+def _results_of(metrics: Sequence[Metric], logs: Logs) -> dict[tuple[int, str], float]:
+    """Each metric's values, by its position and their names."""
+    results = {}
+    for position, metric in enumerate(metrics):
+        # A metric of the user's that has seen no batch, and is not logged, may have no result.
+        with contextlib.suppress(*() if metric.name in logs else (Exception,)):
+            values = as_floats({metric.name: metric})
+            results |= {(position, name): value for name, value in values.items()}
+    return results
 
 
 def merged(
@@ -89,11 +107,7 @@ def merged(
     metrics, statistics = model.metrics, statistics_of(model) if has_trained else []
     require_mergeable(metrics)  # those of several outputs are known only after a step
     read = as_floats({k: v for k, v in logs.items() if not isinstance(v, Metric | OutputLoss)})
-    results = {
-        position: float(metric)
-        for position, metric in enumerate(metrics)
-        if read and (metric.name in read or is_ours(type(metric).result))
-    }
+    results = _results_of(metrics, read) if read else {}
     states, arrays = list(map(state_of, metrics)), [each.as_ndarray() for each in statistics]
     reports = member.gather(topic, _Report(weight, states, arrays, read, results))
     for metric, *alike in zip(metrics, *(report.states for report in reports), strict=True):
@@ -103,14 +117,14 @@ def merged(
     totals = None
     if member.index == 0:
         own = {name: _log(name, reports, metrics) for name in read}
-        totals = as_floats({**logs, **own})
+        totals = as_floats({**logs, **own})  # `own` comes last, and so replaces a nested dict's
     return member.gather("is sharing the logs", totals)[0]
 
 
 def _log(name: str, reports: Sequence[_Report], metrics: Sequence[Metric]) -> Any:
     """A number that a step has logged: a metric's `result()`, or else a mean over its shard."""
     having = [report for report in reports if report.weight and name in report.logs]
-    for position in having[0].results:
-        if all(report.results.get(position) == report.logs[name] for report in having):
-            return metrics[position]
+    for position, own in having[0].results:
+        if all(report.results.get((position, own)) == report.logs[name] for report in having):
+            return as_floats({metrics[position].name: metrics[position]})[own]
     return np.average([r.logs[name] for r in having], weights=[r.weight for r in having])

@@ -26,7 +26,7 @@ class NdarrayDistributor:
     """
 
     def __init__(self, x: Any, y: Any) -> None:
-        self.x, self.y = np.asarray(x), np.asarray(y)
+        self.x, self.y = (a if np.ma.isMaskedArray(a) else np.asarray(a) for a in (x, y))
         if not self.x.ndim or self.x.shape[:1] != self.y.shape[:1]:
             raise ShapeError(
                 f"x has shape {self.x.shape} and y has {self.y.shape}, but axis 0 of both must "

@@ -59,11 +59,11 @@ def test_scores_along_another_axis_or_changed_since_are_not_used():
     assert_close(loss(y, earlier), loss(y, PROBABILITIES), 1e-6)
 
 
-def test_the_wrong_kind_of_output_is_warned_of():
-    with pytest.warns(UserWarning, match=r"takes probabilities.*from_logits=True"):
+def test_the_wrong_kind_of_output_is_refused():
+    with pytest.raises(ValueError, match=r"takes probabilities.*from_logits=True"):
         compiled("sgd", "binary_crossentropy", activation=None).fit(X, TARGETS["binary"], verbose=0)
     loss = losses.SparseCategoricalCrossentropy(from_logits=True)
-    with pytest.warns(UserWarning, match="ends in softmax"):
+    with pytest.raises(ValueError, match="ends in softmax"):
         compiled("sgd", loss).fit(X, LABELS, verbose=0)
 
 
@@ -134,7 +134,8 @@ class Rows(metrics.Metric):
     [
         {},
         {"ignore_class": 1},
-        pytest.param({"reduction": "sum"}, marks=pytest.mark.full),
+        {"ignore_class": -1},
+        pytest.param({"reduction": "sum", "ignore_class": -1}, marks=pytest.mark.full),
         pytest.param({"reduction": "mean_with_sample_weight"}, marks=pytest.mark.full),
     ],
     ids=str,
@@ -144,7 +145,8 @@ def test_two_devices_give_the_results_of_one(settings, two_gpus):
     def run(**where):
         loss = losses.SparseCategoricalCrossentropy(**settings)
         both = {"metrics": ["accuracy", Rows()], "weighted_metrics": ["accuracy"]}
-        model, y = compiled(optimizers.SGD(0.5), loss, **both), [1, 1, 0, -1, 2, 0, 1, 2]
+        model = compiled(optimizers.SGD(0.5), loss, **both)
+        y = [1, 1, 0, settings.get("ignore_class", 2), 2, 0, 1, 2]
         given = {"batch_size": 5, "shuffle": False, "sample_weight": WEIGHTS + 1, "verbose": 0}
         logs = model.fit(X, np.array(y), epochs=3, **given, **where).history
         return [*logs.values(), *model.get_weights()]

@@ -185,13 +185,11 @@ def test_labels_that_do_not_count_leave_the_loss_the_accuracy_and_the_weights(de
         (rm.Relu(), "binary_crossentropy", "sigmoid_cross_entropy"),
     ],
 )
-def test_the_wrong_loss_for_the_output_gives_one_warning_with_the_right_one(
-    last, loss, advice, method
-):
+def test_the_wrong_loss_for_the_output_is_refused_with_the_right_one(last, loss, advice, method):
     model = compiled(rm.Sequential([Scale(3), last]), loss)
-    with pytest.warns(UserWarning, match=f'loss="{advice}"') as caught:
+    with pytest.raises(ValueError, match=advice):
         getattr(model, method)(np.ones((40, 2)), np.eye(2)[[0, 1] * 20])
-    assert [each.filename for each in caught] == [__file__]
+    assert model[0].weight == 3
 
 
 def test_frozen_batch_norm_uses_its_running_statistics_and_leaves_them(device):

@@ -97,8 +97,9 @@ def names_functions_and_subclasses(keras):
 
 @functools.partial(case, full=True)
 def binary_accuracy_by_name(keras):
-    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
-    loss = keras.losses.BinaryCrossentropy(from_logits=True)
+    """With from_logits, Keras would compare the raw scores with 0.5."""
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1, "sigmoid")])
+    loss = keras.losses.BinaryCrossentropy()
     return trained(model, X, integers(2, 8), keras.optimizers.SGD(0.5), loss, metrics=["accuracy"])
 
 

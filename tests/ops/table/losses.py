@@ -2,12 +2,15 @@ import numpy as np
 from scipy import special
 
 import renom_like as rm
+from renom_like.layers._distances import LogCosh
 from renom_like.layers._loss import loss_of
+from renom_like.metrics._means import BinaryHits
+from renom_like.models._terms import Focus
 from tests.ops.case import OpCase, normal, positive
 
 
-def case(name, terms, *settings, function=None, divided=True, output=normal, rejects=()):
-    """`settings` come between y and `reduce_sum` in the loss's arguments."""
+def case(name, terms, *settings, function=None, divided=True, output=normal, rejects=(), most=2):
+    """`settings` come between y and `reduce_sum` in the loss's arguments. y is below `most`."""
 
     def reference(x, y, *rest):
         values = terms(x, y.reshape(x.shape), *rest[:-1]) / (max(len(x), 1) if divided else 1)
@@ -21,8 +24,9 @@ def case(name, terms, *settings, function=None, divided=True, output=normal, rej
         (output(2, 2), np.array([[0, 1], [1, 0]], np.uint8), True),
         (output(0, 3), positive(0, 3), True),
     ]
+    pairs = [(x, y * most / 2 if y.dtype == float else y, each) for x, y, each in pairs]
     mismatches = [
-        ((output(3, 3), positive(*shape), *settings, True), rm.ShapeError, "never broadcasts")
+        ((output(3, 3), positive(*shape) / 2, *settings, True), rm.ShapeError, "never broadcasts")
         for shape in [(3,), (3, 1), (1, 3), (), (9,)]
     ]
     return OpCase(
@@ -32,7 +36,7 @@ def case(name, terms, *settings, function=None, divided=True, output=normal, rej
         [(x, y, *settings, reduce_sum) for x, y, reduce_sum in pairs],
         [
             *mismatches,
-            ((output(), positive(), *settings, True), rm.ShapeError, "batch axis"),
+            ((output(), positive() / 2, *settings, True), rm.ShapeError, "batch axis"),
             *rejects,
         ],
     )
@@ -72,6 +76,17 @@ CASES = [
     case(
         "sigmoid_cross_entropy",
         lambda x, y: -y.astype(float) * special.log_expit(x) - (1 - y) * special.log_expit(-x),
+        rejects=[((X, np.full((2, 3), 255, np.uint8)), rm.LabelError, "target 255 at y.0, 0.")],
+        most=1,
     ),
     case("cross_entropy", lambda x, y: -special.xlogy(y, x + 1e-8), divided=False, output=positive),
+    OpCase("log_cosh", LogCosh, lambda d: np.log(np.cosh(d)), [(normal(3, 4),)]),
+    OpCase("focus", Focus, np.power, [(positive(3, 4), 0.5), (positive(3), 2.0)]),
+    OpCase(
+        "binary_hits",
+        BinaryHits,
+        lambda x, y, threshold: (y == np.where(x > threshold, 1, np.minimum(y, 0))) * 1.0,
+        [(normal(3, 4), np.resize(np.array([-1, 0, 1, 2, 1], np.int32), (3, 4)), 0.5)],
+        differentiable=False,
+    ),
 ]
