@@ -92,6 +92,12 @@ class NumpyLike(Readable):
             return _member(name, self)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
+    @property
+    def _is_on_gpu(self) -> bool:
+        is_on_gpu = super()._is_on_gpu
+        self._require_no_gradient("Another array library")
+        return is_on_gpu
+
     def item(self, *index: Any) -> Any:
         """One element as a Python number, which like `float(node)` has no gradient."""
         return self._values().item(*index)

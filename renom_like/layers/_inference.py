@@ -8,6 +8,8 @@ it leads to a Variable of somebody else's, such as an input whose gradient is wa
 from __future__ import annotations
 
 import functools
+import itertools
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -39,7 +41,7 @@ def _cut_earlier_calls(model: Any, output: Any, start: int) -> None:
     """The Nodes of this call are those that were recorded after `start`."""
     kept = [node for layer in model.iter_models() for _, node in layer._attributes_of(Node)]
     found = [node for node in _nodes_in(output, kept) if node._recorded > start]
-    seen, own = set(map(id, found)), set(map(id, model._parameters()))
+    seen, variables = set(map(id, found)), []
     earlier, has_attribute, is_foreign = [], False, False
     for node in found:
         for each in node._operands:
@@ -48,16 +50,18 @@ def _cut_earlier_calls(model: Any, output: Any, start: int) -> None:
             seen.add(id(each))
             if isinstance(each, Variable):
                 has_attribute |= each._is_live
-                is_foreign |= each._is_trained and id(each) not in own
+                variables += [each] if each._is_trained else []
             elif each._recorded:
                 caller = each._called_by
+                has_attribute |= caller is not None
                 is_foreign |= caller == _FOREIGN
                 if caller == id(model):
                     earlier.append(each)
                 elif caller is None:
                     found.append(each)
-    if not (has_attribute or earlier or is_foreign):
+    if not has_attribute:
         return
+    is_foreign = is_foreign or not _are_held(variables, model)
     for node in found:
         if node._recorded > start:
             node._called_by = _FOREIGN if is_foreign else id(model)
@@ -66,6 +70,20 @@ def _cut_earlier_calls(model: Any, output: Any, start: int) -> None:
         node._erase()
         node._recorded = number
         vars(node)["_send_gradients"] = functools.partial(_refuse, mode.trainings)
+
+
+def _are_held(variables: list[Variable], model: Any) -> bool:
+    """Whether all belong to the model, or to one whose method, such as `forward`, calls it."""
+    methods = (
+        frame for frame, _ in traceback.walk_stack(None) if "self" in frame.f_code.co_varnames
+    )
+    strangers = set(map(id, variables))
+    for holder in itertools.chain([model], (frame.f_locals.get("self") for frame in methods)):
+        if hasattr(type(holder), "iter_models"):
+            strangers -= set(map(id, holder._parameters()))
+        if not strangers:
+            return True
+    return False
 
 
 def _refuse(trainings: int, *arguments: Any) -> None:

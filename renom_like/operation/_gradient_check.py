@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from renom_like import _dtypes, config
-from renom_like.core._node import Node, Variable
+from renom_like.core._node import Node, Variable, to_value
 from renom_like.cuda.gpuvalue import GPUValue
 
 # How far a float64 result may be from the true one, relative to its size.
@@ -38,7 +38,8 @@ def gradient_check(
     Of an input with more than `samples` elements, that many are checked, and one direction that
     moves them all. Where the function has a kink, the check is repeated a little way off.
     """
-    point = {at: np.array(each, np.float64) for at, each in enumerate(inputs) if _is_float(each)}
+    floats = {at: to_value(each) for at, each in enumerate(inputs) if _is_float(each)}
+    point = {at: np.array(each, np.float64) for at, each in floats.items()}
     if not any(array.size for array in point.values()):
         raise ValueError("gradient_check needs an input that is an array of floats, and not empty.")
     if not (step > 0 and rtol >= 0 and atol >= 0 and samples >= 1):

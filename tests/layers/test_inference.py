@@ -54,6 +54,16 @@ def test_inference_holds_one_calls_graph(device, make, next_input):
     assert counts[0] == counts[1]
 
 
+@pytest.mark.parametrize("call", [lambda a, b: a.forward(X), lambda a, b: b(a(X))])
+def test_inference_through_a_method_or_two_models(call):
+    first, second, counts = Scaled(rm.Lstm(3)), rm.Lstm(3), []
+    for _ in range(2):
+        for _ in range(4):
+            call(first, second)
+        counts.append(count_nodes())
+    assert counts[0] >= counts[1]
+
+
 def gain_gradient(model, x, calls):
     model.truncate()
     return rm.sum([model(x) for _ in range(calls)][-1]).grad().get(model.gain)
