@@ -10,6 +10,7 @@ from renom_like.core._arrays import Placeholder
 from renom_like.core._node import Node
 from renom_like.keras import _graph
 from renom_like.keras._layer import Layer
+from renom_like.keras._library import LibraryLayer
 from renom_like.keras._symbolic import KerasTensor, SymbolicCall, infer, tensors_for, tensors_in
 
 
@@ -73,12 +74,13 @@ def _rows(model: Any, nested: bool, indent: str = "") -> Iterator[list[str]]:
         own = calls.get(id(layer), [])
         sources = [name for call in own for each in call.inputs for name in _sources(each)]
         count = sum(each.size for each in layer._parameters(with_statistics=True))
+        shown = layer.layer if isinstance(layer, LibraryLayer) else layer
         yield [
-            f"{indent}{getattr(layer, 'name', '')} ({type(layer).__name__})",
+            f"{indent}{getattr(layer, 'name', '')} ({type(shown).__name__})",
             _shapes(own[0].output if own else traced.get(id(layer))),
             f"{count:,}" + " (unbuilt)" * (not getattr(layer, "built", True)),
             ", ".join(dict.fromkeys(sources)) or "-",
-            ("Y" if layer.trainable else "N") if count else "-",
+            ("Y" if shown.trainable else "N") if count else "-",
         ]
         if nested and isinstance(layer, Layer) and hasattr(layer, "_wired"):
             yield from _rows(layer, nested, f"{indent}  ")

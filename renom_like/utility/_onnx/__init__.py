@@ -1,10 +1,10 @@
 """ONNX export. The onnx package, and the rules for the ops, are imported at first use."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 from renom_like import _extras
+from renom_like._paths import local_path
 from renom_like.models import Model
 
 __all__ = ["export_onnx"]
@@ -30,4 +30,4 @@ def export_onnx(model: Model, example_input: Any, path: str | os.PathLike[str]) 
         raise ImportError(f"export_onnx needs onnx. {_extras.advice('onnx')}") from error
     from renom_like.utility._onnx._export import export
 
-    export(model, example_input, Path(path))
+    export(model, example_input, local_path(path))

@@ -20,6 +20,8 @@ from renom_like.utility._onnx._graph import Graph, Operation, Value
 
 # Three sizes fix a law and two check it. Odd and even, small and large ones are among them.
 _SIZES = (3, 14, 27, 64, 515)
+# Those that a model is likeliest to treat apart.
+USUAL_SIZES = (1, 2, 4, 8, 16, 32, 128, 256)
 _POWERS = (1, -1, 2, -2, 0.5, -0.5)
 
 
@@ -32,13 +34,14 @@ def sizes_unlike(others: Collection[int]) -> list[int]:
     return sizes
 
 
-def require_alike(first: Graph, other: Graph) -> None:
+def require_alike(first: Graph, other: Graph, size: int) -> None:
     """They may differ in their constants alone."""
     for a, b in itertools.zip_longest(first.operations, other.operations):
         if a is None or b is None or _wiring(a) != _wiring(b):
             raise ExportError(
                 f"Cannot export {(b or a).place} with a free batch axis. The model runs other ops "
-                "at other batch sizes, as a Python loop over the samples or an `if` on len(x) does."
+                f"at other batch sizes, such as {size}, as a Python loop over the samples or an "
+                "`if` on len(x) does."
             )
 
 

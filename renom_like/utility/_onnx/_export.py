@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,14 +27,19 @@ def export(model: Model, example_input: Any, path: Path) -> None:
     if not first.output_shapes:
         raise ExportError(f"{type(model).__name__} gives no output.")
     nodes = *first.inputs, *(step.output for step in first.steps)
-    sizes = _batch.sizes_unlike({size for each in nodes for size in each.shape})
-    translator, shapes = Translator(model), []
+    taken = {size for each in nodes for size in each.shape}
+    translator, sizes, shapes = Translator(model), [], []
     graphs: list[Graph] = []
-    for size in sizes:
-        trace = _traced_at(model, example, size)
+    for size, trace in _traces(model, example, first, taken):
+        sizes.append(size)
         graphs.append(translator.graph_of(trace))
-        _batch.require_alike(graphs[0], graphs[-1])
+        _batch.require_alike(graphs[0], graphs[-1], size)
         shapes.append(trace.output_shapes)
+    if len({tuple(map(len, each)) for each in shapes}) > 1:
+        raise ExportError(
+            f"Cannot export {type(model).__name__} with a free batch axis. Its outputs have other "
+            "axes at other batch sizes, as after a squeeze with no axis."
+        )
 
     names = _distinct([*_input_names(model, example), *_output_names(model, first.result)])
     declared = [("batch", *each.shape[1:]) for each in arrays]
@@ -44,6 +49,22 @@ def export(model: Model, example_input: Any, path: Path) -> None:
     data = serialized(graph, type(model).__name__, ports[:count], ports[count:])
     with replacing(path) as file:
         file.write(data)
+
+
+def _traces(model: Model, example: Any, first: Traced, taken: set[int]) -> Iterator[Any]:
+    """Batch sizes with their traces: those that fix the laws, and then those that test them."""
+    sizes, own = _batch.sizes_unlike(taken), len(first.inputs[0])
+    for size in sizes:
+        yield size, _traced_at(model, example, size)
+    yield own, first
+    for size in _batch.USUAL_SIZES:
+        if size != own and size not in sizes:
+            try:
+                trace = traced(model, example, size)
+            except (ValueError, IndexError, AssertionError, ZeroDivisionError):
+                continue  # `predict` refuses such a batch too
+            if all(trace.output_shapes):
+                yield size, trace
 
 
 def _traced_at(model: Model, example: Any, size: int) -> Traced:

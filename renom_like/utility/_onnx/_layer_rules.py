@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from renom_like._dtypes import INT64
+from renom_like._dtypes import BOOL, INT64
 from renom_like._layout import Shape
 from renom_like._window import Window
 from renom_like.core._trace import Step
@@ -50,7 +50,11 @@ def _softmax(graph: Graph, step: Step, x: Value, axis: int, dtype: Any) -> Value
 
 @rule(Lookup)
 def _lookup(graph: Graph, step: Step, x: Value, w: Value) -> Value:
-    return graph.add("Gather", w, graph.cast(x, INT64), axis=0)
+    """ONNX counts a negative index from the end. One past the end makes the runtime refuse it."""
+    indices = graph.cast(x, INT64)
+    is_negative = graph.add("Less", indices, 0, dtype=BOOL)
+    checked = graph.add("Where", is_negative, shape_of(step, 1)[0], indices, dtype=INT64)
+    return graph.add("Gather", w, checked, axis=0)
 
 
 @rule(LabelTerms)

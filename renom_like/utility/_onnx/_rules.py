@@ -10,6 +10,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from renom_like import _layout
 from renom_like._dtypes import FLOAT32, FLOAT64, INT64, is_exact
 from renom_like._indices import Index, picked_shape
@@ -64,10 +66,21 @@ def _integer_product(graph: Graph, step: Step, a: Value, b: Value, dtype: Any) -
     return graph.add("MatMul", a, b)
 
 
-@rule(Detached, _FloatCast)
+@rule(_FloatCast)
 def unchanged(graph: Graph, step: Step, x: Value, *others: Value, **settings: Any) -> Value:
     """Every rule's result is cast to the step's type."""
     return x
+
+
+@rule(Detached)
+def _detached(graph: Graph, step: Step, x: Value, **settings: Any) -> Value:
+    """A float past an integer type's range gives its end, and NaN 0. ONNX leaves both open."""
+    if x.dtype.kind != "f" or step.output.dtype.kind not in "iu":
+        return x
+    graph.real, ends = x.dtype, np.iinfo(step.output.dtype)
+    whole = graph.cast(np.where(np.equal(x, x), np.maximum(x, float(ends.min)), 0), INT64)
+    most = min(ends.max, np.iinfo(INT64).max)
+    return graph.add("Where", x >= float(most), most, whole, dtype=INT64)
 
 
 @rule(Reshape)
@@ -102,10 +115,13 @@ def _ramp(graph: Graph, step: Step, start: Value, slope: Value, shape: Shape, dt
 
 @rule(GetItem)
 def _index(graph: Graph, step: Step, x: Value, *arrays: Value, index: Index) -> Value:
+    def is_plain(item: slice, size: int) -> bool:
+        """ONNX moves a start that lies before the first element onto it, even going backwards."""
+        return (item.step or 1) > 0 or bool(range(size)[item])
+
     used = [item for item in index.items if item is not None]
     slices = {
-        # ONNX moves a start that lies before the first element onto it, even going backwards.
-        axis: slice(*item) if range(shape_of(step)[axis])[slice(*item)] else slice(0, 0)
+        axis: slice(*item) if is_plain(slice(*item), shape_of(step)[axis]) else slice(0, 0)
         for axis, item in enumerate(used)
         if isinstance(item, tuple) and item != (None, None, None)
     }

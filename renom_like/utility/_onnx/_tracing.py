@@ -24,8 +24,8 @@ from renom_like.utility._onnx._graph import Graph, Value
 from renom_like.utility._onnx._rules import rule_for
 
 _READS_VALUES = (
-    "It reads a value on the host, as an `if`, `float`, NumPy or a method such as .mean() does, "
-    "and a graph would hold the result for one input alone. Use rm.where, rm.mean and their like."
+    "It reads a value on the host, as an `if`, `float` or `as_ndarray` does, and a graph would "
+    "hold the result for one input alone. Use rm.where and its like."
 )
 
 
