@@ -280,7 +280,7 @@ class Model(Layer, models.Model):
         """The compiled loss of one batch, plus the `losses`."""
         terms = self._penalties()
         if self._require_compiled("compute_loss").arguments["loss"] is not None or not terms:
-            terms.insert(0, super().compute_loss(x, y, self._named(y_pred, y), sample_weight))
+            terms.insert(0, super().compute_loss(x, y, y_pred, sample_weight))
         return functools.reduce(operator.add, terms)
 
     def _reported_loss(self, x: Any, y: Any, y_pred: Any, sample_weight: Any) -> Node:
@@ -304,10 +304,6 @@ class Model(Layer, models.Model):
                 vars(each).pop("_scores", None)
         return output
 
-    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
-        """Update the compiled metrics, and return all the logs."""
-        return super().compute_metrics(x, y, self._named(y_pred, y), sample_weight)
-
     @property
     def metrics(self) -> list[Any]:
         """The compiled losses and metrics, and the metrics among its layers' attributes."""
@@ -324,17 +320,9 @@ class Model(Layer, models.Model):
             raise AttributeError("Only a functional model has output_names.")
         return _graph.output_names(self._graph)
 
-    def _named(self, y_pred: Any, y: Any) -> Any:
+    def _output_names(self) -> list[str]:
         """Outputs go by their layers' names, in logs and in the dicts of `compile` and `fit`."""
-        if isinstance(y_pred, Mapping):  # a list of targets or losses is in the keys' order
-            return {key: y_pred[key] for key in sorted(y_pred, key=str)}
-        if self._graph is None:
-            return y_pred
-        outputs = _nests.leaves(y_pred)
-        given = y, *self._require_compiled("compute_loss").arguments.values()
-        if len(outputs) == 1 and not any(isinstance(each, Mapping) for each in given):
-            return outputs[0]
-        return dict(zip(self.output_names, outputs, strict=True))
+        return [] if self._graph is None else self.output_names
 
     def _as_arguments(self, x: Any) -> tuple[list[Any], dict[str, Any]]:
         return [x], {"training": not self.inference}

@@ -11,7 +11,7 @@ from renom_like import _dtypes, core
 from renom_like._layout import Shape
 from renom_like._mode import mode
 from renom_like.core._arrays import Placeholder
-from renom_like.core._node import Node
+from renom_like.core._node import Node, to_value
 from renom_like.core._op import constant
 from renom_like.errors import ShapeError
 from renom_like.keras import _symbolic, _trees, initializers, regularizers
@@ -118,7 +118,8 @@ class _Weighty(_base.Layer):
 
     def set_weights(self, weights: Sequence[Any]) -> None:
         """Overwrite the `weights`. After an error none has changed."""
-        own, arrays = self.weights, [_dtypes.as_numbers(each, "A weight") for each in weights]
+        own = self.weights
+        arrays = [_dtypes.as_numbers(to_value(each), "A weight") for each in weights]
         if len(arrays) != len(own):
             raise ValueError(
                 f"{self.name} has {len(own)} weights, but was given {len(arrays)}."

@@ -136,11 +136,10 @@ def _standardized(x: Value, w: Any, b: Any, mean: Any, variance: Value, *terms: 
 @rule(_standardize.Standardize)
 def _by_own_statistics(
     graph: Graph, step: Step, x: Value, w: Any, b: Any, axes: Shape, epsilon: float, margin: float,
-    centred: bool, track: Any,
+    **unused: Any,
 ) -> Value:  # fmt: skip
-    mean = graph.reduced("ReduceMean", x, axes, keepdims=True) if centred else 0
-    offsets = x - mean if centred else x
-    variance = graph.reduced("ReduceMean" if centred else "ReduceSum", offsets**2, axes, True)
+    mean = graph.reduced("ReduceMean", x, axes, keepdims=True)
+    variance = graph.reduced("ReduceMean", (x - mean) ** 2, axes, keepdims=True)
     return _standardized(x, w, b, mean, variance, epsilon, margin)
 
 
