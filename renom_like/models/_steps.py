@@ -152,8 +152,8 @@ class Steps(Layer):
         if not isinstance(loss, Node) or not loss._is_live:
             if any(getattr(each, "_is_trained", False) for each in self._parameters()):
                 raise ValueError(
-                    "The loss does not depend on any trainable weight. A NumPy function, or a "
-                    "method such as .mean(), may have left the graph: use rm.mean and its like."
+                    "The loss does not depend on any trainable weight. as_ndarray, float and "
+                    "stop_gradient leave the graph: compute it with ops."
                 )
             warnings.warn("The model has no trainable weights.", stacklevel=_users_stack_level())
             return
@@ -213,7 +213,9 @@ class Steps(Layer):
         return loss
 
     def _reported_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any) -> Logs:
-        return self.compute_metrics(x, y, y_pred, *[sample_weight] * (sample_weight is not None))
+        weights = [] if sample_weight is None else [sample_weight]
+        with mode.unrecorded():  # so that an override may read the outputs with NumPy
+            return self.compute_metrics(x, y, y_pred, *weights)
 
     def _output_names(self) -> Sequence[str] | None:
         """For a Keras model, the names of its outputs, if they have any."""
