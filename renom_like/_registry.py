@@ -42,7 +42,9 @@ class Origin:
             return origin
         weights = vars(owner).get("_params", {})
         penalties = {name: getattr(each, "regularizer", None) for name, each in weights.items()}
-        made = dict(_parts.held_in(attributes | {"(regularizers)": penalties}))
+        settings = getattr(attributes.get("_compiled"), "arguments", None)
+        held = attributes | {"(regularizers)": penalties}
+        made = dict(_parts.held_in(held | {"(compile)": settings}))
         kept = {p for p in self.made if p not in made and p.partition(".")[0] not in attributes}
         digests = {p: _parts.digest(each) for p, each in made.items() if is_foreign(each)}
         origin.made = {path: each for path, each in self.made.items() if path in kept} | made

@@ -40,12 +40,8 @@ def _whole(model: Layer) -> dict[str, Any]:
     compiled = {}
     layer: Any
     for path, layer in model.get_models("root"):
-        own, made = vars(layer), layer._origin.attributes
-        # What a constructor has compiled, it will compile again.
-        if hasattr(layer, "_compile_settings") and own.keys() & {"optimizer", "_compiled"}:
-            is_new = own.get("_compiled") is not made.get("_compiled")
-            settings = layer._compile_settings() if is_new else None
-            compiled[path] = {"optimizer": layer.optimizer, "settings": settings}
+        if hasattr(layer, "_compile_settings") and vars(layer).keys() & {"optimizer", "_compiled"}:
+            compiled[path] = {"optimizer": layer.optimizer, "settings": layer._compile_settings()}
     return {
         "model": model,
         "compile": compiled,
