@@ -37,6 +37,16 @@ class Cursor:
         return self.offset - each * (self.total - self.start)
 
 
+class OwnStream:
+    """The base of a generator that is apart from this stream. A backup keeps its state."""
+
+    def getstate(self) -> tuple[int, int]:
+        raise NotImplementedError
+
+    def setstate(self, state: tuple[int, int]) -> None:
+        raise NotImplementedError
+
+
 class _Thread(threading.local):
     cursor: Cursor | None = None
 

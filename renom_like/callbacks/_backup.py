@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-import os
-import random
-from pathlib import Path
 from typing import Any
 
-from renom_like import _random, saving
-from renom_like.callbacks._base import Callback, as_floats, frequency
-from renom_like.errors import FileFormatError
+from renom_like import saving
+from renom_like._paths import FilePath, local_path
+from renom_like.callbacks import _backup_file, _reach, _recipe
+from renom_like.callbacks._backed_up import BackedUp, Entry, paired
+from renom_like.callbacks._base import Callback, as_floats, frequency, numbers_in
+from renom_like.callbacks._beginnings import Beginning, Scalars
+from renom_like.callbacks._stages import Stage
+from renom_like.errors import FileFormatError, ShapeError
+from renom_like.metrics import Metric
+
+State = dict[str, Any]
 
 
 class BackupAndRestore(Callback):
@@ -17,93 +22,189 @@ class BackupAndRestore(Callback):
 
     It is made after each epoch, or every `save_freq` batches as well, and holds the weights, the
     optimisers, the random streams, the place in the data, the metrics and each callback's state.
-    It is deleted when `fit` ends, unless `delete_checkpoint` is false.
+    It is deleted when `fit` ends, unless `delete_checkpoint` is false. A script whose model, data
+    or settings have changed gets an error that names the difference.
     """
 
     _STATE = ("_batches",)
+    _UNSAVED = (*Callback._UNSAVED, "_backup")
     _reads_lazily = True
     _turn = 1  # it must see what every other callback has done
 
     def __init__(
         self,
-        backup_dir: str | os.PathLike[str],
+        backup_dir: FilePath,
         save_freq: str | int = "epoch",
         *,
         delete_checkpoint: bool = True,
     ) -> None:
-        self.backup_dir = Path(backup_dir)
+        self.backup_dir = local_path(backup_dir)
         self.delete_checkpoint = delete_checkpoint
-        self._path = self.backup_dir / "backup.safetensors"
         self._every = frequency("save_freq", save_freq)
-        self._run: Any = None
+        self._backup: Any = None
+
+    def _open(self, run: Any) -> None:
+        self._batches = 0
+        self._backup = _Backup(run, self)
+        run.feed.is_needed_at_rest = self._is_due_next
 
     def on_train_begin(self, logs: Any = None) -> None:
-        saving.check_can_save(self.model, self.backup_dir, self._path, whole=False)
-        self._batches = 0
+        saving.check_can_save(self.model, self.backup_dir, self._backup.stage.path, whole=False)
 
     def _resume(self, run: Any) -> None:
-        self._run = run
-        if not self._path.exists():
-            return
-        with saving.read_backup(self.model, self._path) as state:
-            expected = self._outline()
-            if state["outline"] != expected:
-                raise FileFormatError(
-                    f"It is the backup of another run, which had {state['outline']}. This one "
-                    f"has {expected}."
-                )
-        run.epoch, run.done, run.logs = state["epoch"], state["done"], state["logs"]
-        self.model.stop_training = state["stop_training"]
-        if state["outputs"] is not None:
-            self.model._compiled.match(state["outputs"])
-        for metric, attributes in zip(self.model.metrics, state["metrics"], strict=True):
-            saving.set_attributes(metric, attributes)
-        for callback, attributes in zip(run.callbacks.members, state["callbacks"], strict=True):
-            callback._set_state(attributes)
-        if run.validation is not None:
-            run.validation.restore(state["validation"])
-        run.feed.restore(state["feed"])
-        _random.go_to(*state["stream"])
-        random.setstate(state["python"])
+        self._backup.resume()
+
+    def _is_due_next(self) -> bool:
+        return bool(self._every and (self._batches + 1) % self._every == 0)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        is_due = self._is_due_next()
         self._batches += 1
-        if self._every and self._batches % self._every == 0:
-            self._save()
+        if is_due:
+            self._backup.save({})
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._save()
+        self._backup.save(logs)
 
     def on_train_end(self, logs: Any = None) -> None:
         if self.delete_checkpoint:
-            self._path.unlink(missing_ok=True)
+            self._backup.stage.path.unlink(missing_ok=True)
 
     def _close(self) -> None:
-        self._run = None
+        backup, self._backup = self._backup, None
+        if backup is not None:
+            backup.close(is_kept=not self.delete_checkpoint)
 
-    def _outline(self) -> dict[str, Any]:
-        """What must be the same for the backup to fit."""
-        run = self._run
-        return {
-            "steps": run.feed.steps,
-            "validation": run.validation is not None,
-            "callbacks": [type(each).__name__ for each in run.callbacks.members],
+
+class _Backup:
+    """All that one call of `fit` needs in order to go on."""
+
+    def __init__(self, run: Any, callback: BackupAndRestore) -> None:
+        self._run, self._model = run, run.model
+        feeds = {"feed": run.feed, "validation": run.validation}
+        self._journals = {name: feed.keep_journal() for name, feed in feeds.items() if feed}
+        self._settings = Beginning(run.model, _recipe.recipe_of)
+        self._scalars = Scalars(run.model)
+        self._callbacks: list[BackedUp] = []
+        self.stage = Stage(callback.backup_dir, run, self._recipe())
+
+    def _recipe(self) -> _recipe.Recipe:
+        recipe = self._settings.values | {
+            "validation": "no" if self._run.validation is None else "yes"
         }
+        for name, journal in self._journals.items():
+            prefix = "validation " * (name == "validation")
+            recipe |= {prefix + key: text for key, text in journal.recipe().items()}
+        return recipe
 
-    def _save(self) -> None:
-        run, model = self._run, self.model
+    def resume(self) -> None:
+        """The first call chooses the backup. A second undoes the replayed start of an epoch."""
+        try:
+            if not self._callbacks:
+                self._callbacks = [BackedUp(each) for each in self._run.callbacks.members]
+                if not self._finds_its_own():
+                    return
+            self._restore(_backup_file.restore(self._model, self.stage.path))
+        except (FileFormatError, ShapeError) as error:
+            error.add_note("To start afresh, delete that file.")
+            raise
+
+    def _finds_its_own(self) -> bool:
+        state, run = self.stage.find(self._differences), self._run
+        if state is None:
+            return False
+        lines, begun = self._differences(state), state["epoch"] + bool(state["done"])
+        for member, entry in paired(self._callbacks, _entries(state)):
+            lines += member.conflicts(entry)
+        if not lines and (begun > run.epochs or state["epoch"] < run.epoch):
+            lines.append(
+                f"it has reached epoch {begun}, and this run goes from "
+                f"initial_epoch={run.epoch} to epochs={run.epochs}"
+            )
+        if lines:
+            error = FileFormatError(
+                "\n  ".join([f"{self.stage.path} is the backup of another run:", *lines])
+            )
+            error.add_note(
+                "To resume it, undo the change. To go on from its weights with the new settings, "
+                "give that file to load_weights, and use another backup_dir."
+            )
+            raise error
+        return True
+
+    def _differences(self, state: State) -> list[str]:
+        earlier = state.get("recipe")
+        if earlier is None:  # the first release noted less
+            steps, validates = state["outline"]["steps"], state["outline"]["validation"]
+            earlier = {"steps": repr(steps), "validation": "yes" if validates else "no"}
+            return _recipe.differences(earlier, {key: self._recipe()[key] for key in earlier})
+        return _recipe.differences(earlier, self._recipe())
+
+    def _restore(self, state: State) -> None:
+        run, model = self._run, self._model
+        run.epoch, run.done, run.logs = state["epoch"], state["done"], state["logs"]
+        run.epoch_logs = state.get("epoch_logs", {})
+        model.stop_training = state["stop_training"]
+        if "scalars" in state:
+            self._scalars.restore(state["scalars"])
+        if state["outputs"] is not None:
+            model._compiled.match(state["outputs"])
+        for metric, attributes in zip(model.metrics, state["metrics"], strict=True):
+            saving.set_attributes(metric, attributes)
+        for metric, attributes in zip(self._inner_metrics(), state.get("inner", ()), strict=False):
+            saving.set_attributes(metric, attributes)
+        # A source is replayed first, since it may draw from the generators that others hold.
+        for name, journal in self._journals.items():
+            journal.restore(state[name])
+        for member, entry in paired(self._callbacks, _entries(state)):
+            member.restore(entry)
+        _reach.set_states(self._generators(), state.get("generators") or _first_generators(state))
+
+    def save(self, epoch_logs: Any) -> None:
+        run, model = self._run, self._model
         state = {
-            "outline": self._outline(),
+            "recipe": self._recipe(),
+            "marks": list(self.stage.marks),
+            "earlier": list(map(list, self.stage.earlier)),
             "epoch": run.epoch,
             "done": run.done,
             "logs": as_floats(run.logs),
+            "epoch_logs": numbers_in(epoch_logs),
             "stop_training": model.stop_training,
+            "scalars": self._scalars.changed(),
             "outputs": model._compiled.keys,
             "metrics": [saving.plain_attributes(each, variables=True) for each in model.metrics],
-            "callbacks": [callback._state() for callback in run.callbacks.members],
-            "feed": run.feed.state(),
-            "validation": run.validation and run.validation.state(),
-            "stream": _random.position(),
-            "python": random.getstate(),
+            "inner": [saving.plain_attributes(m, variables=True) for m in self._inner_metrics()],
+            "callbacks": [each.entry() for each in self._callbacks],
+            "generators": _reach.states_of(self._generators()),
+            **{name: journal.state() for name, journal in self._journals.items()},
         }
-        saving.write_backup(model, self._path, state)
+        _backup_file.write(model, self.stage.path, state)
+
+    def _generators(self) -> dict[str, Any]:
+        own = _reach.generators_of(self._model)
+        return {f"model.{path}": each for path, each in own.items()} | _reach.GLOBAL
+
+    def _inner_metrics(self) -> list[Metric]:
+        """Those that other metrics hold."""
+        reached = (pair for each in self._model.metrics for pair in _reach.reached_from(each))
+        return [each for path, each in reached if path and isinstance(each, Metric)]
+
+    def close(self, is_kept: bool) -> None:
+        if self._run.has_ended:
+            self.stage.end()
+        for each in (self._settings, self._scalars, *self._callbacks, *self._journals.values()):
+            each.close(may_go_on=is_kept or not self._run.has_ended)
+
+
+def _entries(state: State) -> list[Entry]:
+    """The first release kept each callback's name apart from its state."""
+    if "outline" not in state:
+        return list(state["callbacks"])
+    pairs = zip(state["outline"]["callbacks"], state["callbacks"], strict=True)
+    return [{"kind": kind, "state": own} for kind, own in pairs]
+
+
+def _first_generators(state: State) -> dict[str, Any]:
+    """The global generators, where the first release kept them."""
+    return {"numpy": state["feed"]["numpy"], "python": state["python"], "stream": state["stream"]}

@@ -55,6 +55,9 @@ class Callback:
     params: Mapping[str, Any] = {}
     # The attributes that a backup keeps. None stands for all that hold plain data.
     _STATE: ClassVar[tuple[str, ...] | None] = None
+    _UNSAVED: ClassVar[tuple[str, ...]] = ("model", "params")
+    # With another value for one of these, a callback does not take the state in a backup.
+    _IDENTITY: ClassVar[tuple[str, ...]] = ()
     # Whether a batch's logs may be given unread.
     _reads_lazily = False
     # Callbacks are called in this order, and else as they were listed.
@@ -100,10 +103,17 @@ class Callback:
     def _state(self) -> dict[str, Any]:
         if is_ours(type(self)) and self._STATE is not None:
             return {name: getattr(self, name) for name in self._STATE}
-        return plain_attributes(self, but=("params",))
+        return plain_attributes(self, but=self._UNSAVED)
 
     def _set_state(self, state: dict[str, Any]) -> None:
         set_attributes(self, state)
+
+    def _upgraded(self, state: dict[str, Any]) -> dict[str, Any]:
+        """The `_state` in a backup of the first release, as this one has it."""
+        return state
+
+    def _open(self, run: Any) -> None:
+        """Called by `fit` before `on_train_begin`."""
 
     def _resume(self, run: Any) -> None:
         """Called when `fit` has begun, and again when it has begun a half-done epoch."""
@@ -163,6 +173,11 @@ class CallbackList:
     def call(self, hook: str, *arguments: Any) -> None:
         for member in self.members:
             getattr(member, hook)(*arguments)
+
+    def of_batches(self, kind: str) -> list[Callback]:
+        """Those that are called between two batches of "train", "test" or "predict"."""
+        hooks = f"on_{kind}_batch_begin", f"on_{kind}_batch_end"
+        return [member for member in self.members if any(map(member._listens_to, hooks))]
 
     def batch(self, hook: str, index: int, logs: Logs) -> None:
         """Call those that listen. The logs are read only if one of them needs that."""

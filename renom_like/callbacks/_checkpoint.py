@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import itertools
 import os
 import string
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +77,26 @@ class ModelCheckpoint(Monitoring):
             )
         whole = not self.save_weights_only
         saving.check_can_save(self.model, self._folder, Path(self.filepath), whole)
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"_stamp": self._file_stamp()}
+
+    def _set_state(self, state: dict[str, Any]) -> None:
+        """If the best file is gone, or an earlier stage has written it again, any beats it."""
+        best = self.best
+        super()._set_state(state)
+        if state.get("_stamp") not in (None, self._file_stamp()):
+            self.best = best
+
+    def _file_stamp(self) -> int | None:
+        """Our files have their checksum at one end or the other."""
+        if "{" in self.filepath:
+            return None
+        with contextlib.suppress(OSError), open(self.filepath, "rb") as file:
+            start = file.read(64)
+            file.seek(-8, os.SEEK_END)
+            return zlib.crc32(start + file.read())
+        return 0
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._epoch = epoch

@@ -21,6 +21,7 @@ _USUAL = {
 class Monitoring(Callback):
     """Follows one of the logs. With `mode="auto"`, its metric says which way is better."""
 
+    _IDENTITY = ("monitor", "mode")
     # The best value so far.
     best: float | None = None
 
@@ -108,6 +109,11 @@ class EarlyStopping(Monitoring):
         elif self.wait >= self.patience and epoch > 0:
             self.stopped_epoch = epoch
             self.model.stop_training = True
+
+    def _upgraded(self, state: dict[str, Any]) -> dict[str, Any]:
+        """The first release listed the frozen weights of a Keras model last."""
+        weights, reorder = state.get("best_weights"), getattr(self.model, "_from_frozen_last", None)
+        return state | {"best_weights": reorder(weights)} if weights and reorder else state
 
     def on_train_end(self, logs: Any = None) -> None:
         if self.verbose and self.stopped_epoch:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import io
-import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -97,9 +96,9 @@ class CSVLogger(Callback):
         else:
             self.filename.write_bytes(table)
 
-    def _read(self) -> tuple[Row, list[Row]]:
+    def _read(self, size: int | None = None) -> tuple[Row, list[Row]]:
         """The headings and the rows, if values can be added to them."""
-        text = self.filename.read_bytes() if self.filename.is_file() else b""
+        text = self.filename.read_bytes()[:size] if self.filename.is_file() else b""
         lines = io.StringIO(text.decode("utf-8-sig", _ERRORS), newline="")
         reader = csv.reader(lines, delimiter=self.separator, strict=True)
         try:
@@ -126,11 +125,12 @@ class CSVLogger(Callback):
         return text.getvalue().encode("utf-8", _ERRORS)
 
     def _set_state(self, state: dict[str, Any]) -> None:
-        if "_size" in state:  # the first release kept the length of the file
-            os.truncate(self.filename, min(state["_size"], self.filename.stat().st_size))
-            header, rows = self._read()
-            state = {"_place": 0, "_records": [dict(zip(header, r, strict=False)) for r in rows]}
-        super()._set_state(state | {"_is_resumed": True})
+        super()._set_state(state | {"_names": None, "_is_resumed": True})
+
+    def _upgraded(self, state: dict[str, Any]) -> dict[str, Any]:
+        """The first release kept the length of the file."""
+        header, rows = self._read(state["_size"])
+        return {"_place": 0, "_records": [dict(zip(header, row, strict=False)) for row in rows]}
 
 
 def _cell(value: Any) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from renom_like import _dtypes, _layout
+from renom_like._random import OwnStream
 from renom_like._registry import Configurable
 from renom_like._settings import checked, whole_number
 from renom_like.core._node import Node
@@ -36,10 +37,12 @@ def _checked(seed: Any) -> int:
     return whole_number("seed", seed) % 2**64
 
 
-class SeedGenerator(_lookup.Configured, Configurable):
+class SeedGenerator(_lookup.Configured, Configurable, OwnStream):
     """A stream of its own. With no `seed`, it takes one from NumPy's generator."""
 
     _KEY_PREFIX = "keras.random."
+    # The constructor may draw another.
+    _ALWAYS_SAVED = ("_seed",)
 
     def __init__(self, seed: int | None = None, name: str | None = None) -> None:
         self._seed = int(np.random.randint(2**31)) if seed is None else _checked(seed)
@@ -48,9 +51,17 @@ class SeedGenerator(_lookup.Configured, Configurable):
 
     def _host_generator(self) -> np.random.Generator:
         """For an initialiser."""
-        draw = int(self._count.as_ndarray())
-        self._count.copy_from(np.array(draw + 1.0))
-        return np.random.default_rng([self._seed, draw])
+        seed, draw = self.getstate()
+        self.setstate((seed, draw + 1))
+        return np.random.default_rng([seed, draw])
+
+    def getstate(self) -> tuple[int, int]:
+        """The seed, and the number of draws so far."""
+        return self._seed, int(self._count.as_ndarray())
+
+    def setstate(self, state: tuple[int, int]) -> None:
+        self._seed = state[0]
+        self._count.copy_from(np.array(float(state[1])))
 
 
 def _draws(seed: Any) -> Draws:

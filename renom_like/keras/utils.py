@@ -11,6 +11,7 @@ from renom_like._random import set_renom_seed
 from renom_like._settings import whole_number
 from renom_like.keras import _lookup
 from renom_like.keras.saving import get_custom_objects, register_keras_serializable
+from renom_like.models import _sources
 
 __all__ = [
     "PyDataset",
@@ -87,7 +88,7 @@ def normalize(x: Any, axis: int = -1, order: float = 2) -> np.ndarray:
     return array / np.where(norm == 0, 1, norm)
 
 
-class PyDataset:
+class PyDataset(_sources.PyDataset):
     """A source of batches. A subclass defines `__getitem__(index)` and `__len__` or `num_batches`.
 
     `fit` reads ahead on one thread of its own.
@@ -102,21 +103,6 @@ class PyDataset:
             use_multiprocessing=(use_multiprocessing, False),
             max_queue_size=(max_queue_size, 10),
         )
-
-    def __getitem__(self, index: int) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} must define __getitem__(self, index).")
-
-    def __len__(self) -> int:
-        if type(self).num_batches is PyDataset.num_batches:
-            raise NotImplementedError(f"{type(self).__name__} must define __len__(self).")
-        return self.num_batches
-
-    @property
-    def num_batches(self) -> int:
-        return len(self)
-
-    def on_epoch_end(self) -> None:
-        """Called after each pass over the batches."""
 
 
 Sequence = PyDataset

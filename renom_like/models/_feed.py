@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import queue
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
+from renom_like.callbacks import _reach
 from renom_like.cuda._switches import cuGetDevice, is_cuda_active, use_cuda, use_device
-from renom_like.models._sources import Source
+from renom_like.models._journal import Journal
+from renom_like.models._sources import Reader, Source
+
+_NUMPY = id(_reach.GLOBAL["numpy"])
+_NOTHING = contextlib.nullcontext()
 
 
 class _Worker:
@@ -60,62 +64,91 @@ class Feed:
         self.steps = steps
         if not self._goes_round and source.steps is not None:
             self.steps = min(source.steps, steps or source.steps)
-        self._batches: Iterator[Any] | None = None
-        # NumPy's random state when the open pass began, and how many batches it has given.
-        self._cursor: tuple[Any, int] | None = None
+        # The model and the callbacks that run between two batches.
+        self.consumers: list[Any] = []
+        # Whether a backup will look at the source after the coming step.
+        self.is_needed_at_rest: Callable[[], bool] = lambda: False
+        self._read = Reader(source)
         self._worker: _Worker | None = None
-        self._before_prefetch: dict[str, Any] | None = None
-        self._has_stepped = False
+        self._is_fetching = self._has_stepped = False
+        # The ids of the random generators that each side draws from.
+        self._by_source: set[int] = {_NUMPY} if source.shuffle and self._goes_round else set()
+        self._by_steps: set[int] = set()
+
+    def keep_journal(self) -> Journal:
+        """From now on, note all that a backup needs of the source."""
+        if not isinstance(self._read, Journal):
+            self._read = Journal(self.source, self.steps)
+        return self._read
 
     def epoch(self, done: int = 0) -> Iterator[Any]:
         """The batches of an epoch, of which `done` have been used already."""
         self.source.begin_epoch()
-        while done != self._limit and (batch := self._next()) is not None:
+        if not done:
+            self._read("on_epoch_begin")
+        if self.source.is_slow:
+            yield from self._prefetched(done)
+        else:
+            while done != self._limit and (batch := self._fetch(done)) is not None:
+                done += 1
+                yield batch
+        self.end_epoch()
+
+    def end_epoch(self) -> None:
+        """Also for an epoch that a callback has cut short."""
+        if self._worker and self._is_fetching:
+            self._is_fetching = False
+            with contextlib.suppress(Exception):  # nobody has asked for that batch
+                self._worker.result()
+        if self._read.is_open and self.source.rewinds and not self._goes_round:
+            self._read("close")
+        self._read("on_epoch_end")
+
+    def _prefetched(self, done: int) -> Iterator[Any]:
+        """A batch is made during the step before it, unless both draw from one random generator.
+
+        So the draws are those of a plain loop. An epoch's first batch and step run in turn, and
+        are watched for what they draw from.
+        """
+        worker = self._worker = self._worker or _Worker()
+        is_watched, overlaps = True, False
+        while done != self._limit:
+            with _noting_draws(self._by_source) if is_watched else _NOTHING:
+                if not self._is_fetching:
+                    worker.start(functools.partial(self._fetch, done))
+                self._is_fetching = False
+                batch = worker.result()
+            if batch is None:
+                return
             done += 1
-            # The first step draws the weights from NumPy's generator. A source that drew from it
-            # at the same time would make a seeded run unrepeatable.
-            if self._worker and self._has_stepped and done != self._limit:
-                self._before_prefetch = self.state()
-                self._worker.start(self._fetch)
-            yield batch
-            self._has_stepped = True
-        if self.source.rewinds and not self._goes_round:
-            self._batches = self._cursor = None
+            if overlaps and done != self._limit and not self.is_needed_at_rest():
+                self._is_fetching = True
+                worker.start(functools.partial(self._fetch, done, self._by_steps))
+            with _noting_draws(self._by_steps) if is_watched else _NOTHING:
+                yield batch
+            if is_watched:
+                is_watched = not self._has_stepped and self._after_first_step()
+                overlaps = not is_watched and self._by_steps.isdisjoint(self._by_source)
 
-    def _next(self) -> Any:
-        if not self.source.is_slow:
-            return self._fetch()
-        self._worker = self._worker or _Worker()
-        if self._before_prefetch is None:
-            self._worker.start(self._fetch)
-        self._before_prefetch = None
-        return self._worker.result()
+    def _after_first_step(self) -> bool:
+        """Whether the next must be watched instead, since this one may have drawn the weights."""
+        self._has_stepped, has_drawn = True, _NUMPY in self._by_steps
+        self._by_steps.discard(_NUMPY)
+        # Code may name a generator that it seldom draws from.
+        self._by_source.update(map(id, _reach.generators_of(self.source.data).values()))
+        for each in self.consumers:
+            self._by_steps.update(map(id, _reach.generators_of(each).values()))
+        return has_drawn
 
-    def _fetch(self) -> Any:
-        is_new = self._cursor is None
-        if self._batches is None or self._cursor is None:
-            self._cursor = np.random.get_state(), 0
-            self._batches = self.source.open()
-        batch = next(self._batches, None)
-        if batch is not None:
-            self._cursor = self._cursor[0], self._cursor[1] + 1
-            return batch
-        self._batches = self._cursor = None
-        return self._fetch() if self._goes_round and not is_new else None
-
-    def state(self) -> dict[str, Any]:
-        """Where the next unused batch is, and NumPy's random state before it was made."""
-        return self._before_prefetch or {"cursor": self._cursor, "numpy": np.random.get_state()}
-
-    def restore(self, state: dict[str, Any]) -> None:
-        """Go to a `state`, by opening its pass again and skipping what was used."""
-        if state["cursor"] is not None and self._cursor is None:
-            np.random.set_state(state["cursor"][0])
-            # The last batch to skip is read, so that all the skipping is done here and now.
-            self._batches = self.source.open(state["cursor"][1] - 1)
-            next(self._batches, None)
-            self._cursor = state["cursor"]
-        np.random.set_state(state["numpy"])
+    def _fetch(self, done: int, beside: set[int] | None = None) -> Any:
+        read = self._read
+        if read.is_open:
+            if (batch := read("next", beside)) is not None or not self._goes_round:
+                return batch
+            if done:  # the epoch goes round
+                read("on_epoch_end", beside)
+                read("on_epoch_begin", beside)
+        return read("open", beside)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -129,3 +162,12 @@ class Feed:
         finally:
             if self._worker:
                 self._worker.stop(patience)
+
+
+@contextlib.contextmanager
+def _noting_draws(drawn: set[int]) -> Iterator[None]:
+    """Add the ids of the global generators that this block draws from."""
+    before = _reach.states_of(_reach.GLOBAL)
+    yield
+    names = _reach.moved(before, _reach.states_of(_reach.GLOBAL))
+    drawn.update(id(_reach.GLOBAL[name]) for name in names)

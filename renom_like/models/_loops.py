@@ -22,6 +22,7 @@ from renom_like.models._feed import Feed
 from renom_like.models._outputs import Outputs
 from renom_like.models._prepared import forget_state, prepared_for
 from renom_like.models._sources import ArraySource
+from renom_like.models._threads import metrics_turn
 
 if TYPE_CHECKING:
     from renom_like.models._model import Model
@@ -50,18 +51,19 @@ def training(model: Model) -> Iterator[None]:
 @contextlib.contextmanager
 def measuring(model: Model) -> Iterator[None]:
     """The metrics start from nothing. Those of a pass that this one interrupts are put back."""
-    outer = model._measured
-    kept = [(each, _snapshot(each)) for each in model.metrics] if outer is not None else []
-    try:
-        model._measured = model._layers_metrics()
-        model.reset_metrics()
-        yield
-    finally:
-        model._measured = outer
-        for metric, attributes in kept:
-            vars(metric).clear()
-            vars(metric).update(attributes)
-        _changes.note_edit()
+    with metrics_turn(model):
+        outer = model._measured
+        kept = [(each, _snapshot(each)) for each in model.metrics] if outer is not None else []
+        try:
+            model._measured = model._layers_metrics()
+            model.reset_metrics()
+            yield
+        finally:
+            model._measured = outer
+            for metric, attributes in kept:
+                vars(metric).clear()
+                vars(metric).update(attributes)
+            _changes.note_edit(model)
 
 
 def _snapshot(metric: Metric) -> dict[str, Any]:
@@ -119,6 +121,7 @@ def _steps(
     attributes = vars(devices.model)
     stop = "stop_evaluating" if kind == "test" else "stop_predicting"
     attributes.pop(stop, None)
+    feed.consumers = [devices.model, *callbacks.of_batches(kind)]
     callbacks.call(f"on_{kind}_begin", {})
     with stepping(devices.model, step, inferring) as run:
         for index, batch in enumerate(feed.epoch()):
@@ -126,6 +129,7 @@ def _steps(
             logs = run(batch)
             callbacks.batch(f"on_{kind}_batch_end", index, logs)
             if attributes.get(stop):
+                feed.end_epoch()
                 break
         totals = devices.totals(logs or {})
     if logs is None:
@@ -144,24 +148,10 @@ def test(devices: Alone, feed: Feed, callbacks: CallbackList) -> dict[str, float
         return _steps(devices, devices.step("test", callbacks), "test", feed, callbacks)
 
 
-def predict(devices: Alone, feed: Feed, callbacks: CallbackList) -> list[Any]:
-    """The outputs of each batch, on the host."""
-    outputs, predicted = [], devices.step("predict", callbacks)
-
-    def step(batch: Any) -> Logs:
-        outputs.append(predicted(batch))
-        return {}
-
-    _steps(devices, step, "predict", feed, callbacks)
-    return outputs
-
-
 def outputs(devices: Alone, feed: Feed, callbacks: CallbackList) -> Any:
     """The outputs for all the batches, on the host."""
-    collected, predicted = (
-        Outputs(feed.source.steps and feed.steps),
-        devices.step("predict", callbacks),
-    )
+    collected = Outputs(feed.source.steps and feed.steps)
+    predicted = devices.step("predict", callbacks)
     is_logged = getattr(devices.model, "_LOGS_OUTPUTS", False)
 
     def step(batch: Any) -> Logs:
@@ -191,17 +181,20 @@ class Run:
         self.validation = validation
         self.validated_epochs = validated_epochs
         self.callbacks = callbacks
-        self.epoch = epoch
+        self.epoch = self.epochs = self._first = epoch
         self.done = 0
+        # Those of the latest batch, and of the latest epoch.
         self.logs: Logs = {}
-        self._has_stepped = False
+        self.epoch_logs: dict[str, float] = {}
+        self.has_ended = self._has_stepped = False
 
     def fit(self, epochs: int) -> None:
         model, callbacks = self.model, self.callbacks
-        model.stop_training = False
+        model.stop_training, self.epochs = False, epochs
+        self.feed.consumers = [model, *callbacks.of_batches("train")]
+        callbacks.call("_open", self)
         callbacks.call("on_train_begin", {})
         callbacks.call("_resume", self)
-        logs: dict[str, float] = {}
         while self.epoch < epochs and (self.done or not model.stop_training):
             epoch = self.epoch
             callbacks.call("on_epoch_begin", epoch, {})
@@ -209,14 +202,15 @@ class Run:
             if not self.done:
                 self._ran_out()
                 break
-            logs = as_floats(self.logs)
+            logs = self.epoch_logs = dict(self.logs)
             if self.validation is not None and epoch + 1 in self.validated_epochs:
                 results = test(self.devices, self.validation, callbacks)
                 logs.update((f"val_{name}", value) for name, value in results.items())
             self.epoch, self.done, self.logs = epoch + 1, 0, {}
             callbacks.call("_make_room")
             callbacks.call("on_epoch_end", epoch, logs)
-        callbacks.call("on_train_end", logs)
+        callbacks.call("on_train_end", self.epoch_logs)
+        self.has_ended = True
 
     def _train_epoch(self) -> None:
         model, callbacks = self.model, self.callbacks
@@ -241,12 +235,14 @@ class Run:
                 callbacks.batch("on_train_batch_end", self.done - 1, self.logs)
                 if model.stop_training:
                     break
-            self.logs = self.devices.totals(self.logs)
+            if model.stop_training and self.done:
+                self.feed.end_epoch()
+            self.logs = as_floats(self.devices.totals(self.logs))
 
     def _ran_out(self) -> None:
         if self.model.stop_training:
             return
-        if not self._has_stepped:
+        if self.epoch == self._first:
             raise ValueError("The training data gave no batches.")
         warnings.warn(
             f"Training stops: the data gave no batches in epoch {self.epoch + 1}. A generator "

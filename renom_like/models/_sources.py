@@ -20,6 +20,7 @@ from renom_like.models._data import Samples
 DEFAULT_BATCH_SIZE = 32
 # An array is checked this many elements at a time, so that none is copied whole.
 _CHECKED = 1 << 16
+_ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__cuda_array_interface__", "__dlpack__")
 
 
 def _batch_size(given: Any) -> int:
@@ -30,6 +31,9 @@ class Source:
     """`steps` is the number of batches in a pass, if that is known."""
 
     steps: int | None = None
+    # The user's object, and for one that does not cut its own batches their size.
+    data: Any = None
+    batch_size: int | None = None
     shuffle = False
     class_weight: Mapping[int, float] | None = None
     # Whether a batch is worth preparing on another thread.
@@ -38,9 +42,14 @@ class Source:
     rewinds = True
     # Whether a callback may write to the data between two epochs.
     may_change = False
+    # And whether one may between two steps.
+    may_change_in_epoch = False
 
     def begin_epoch(self) -> None:
         """An epoch may begin in the middle of a pass."""
+
+    def tell(self, hook: str) -> None:
+        """Call the user's `on_epoch_begin` or `on_epoch_end`."""
 
     def open(self, skip: int = 0) -> Iterator[Any]:
         """One pass, without its first `skip` batches."""
@@ -53,8 +62,8 @@ class ArraySource(Source):
     def __init__(self, samples: Samples, batch_size: int | None) -> None:
         self.samples = samples
         self._size = samples.size
-        self._batch_size = _batch_size(batch_size)
-        self.steps: int = max(-(-samples.size // self._batch_size), 1)
+        self.batch_size: int = _batch_size(batch_size)
+        self.steps: int = max(-(-samples.size // self.batch_size), 1)
         self.is_slow = samples.is_on_disk()
         # Its copies on GPUs, and a number that grows whenever they may have become stale.
         self.residents: dict[Any, Any] = {}
@@ -73,7 +82,7 @@ class ArraySource(Source):
 
     def _batch(self, step: int, order: np.ndarray | None) -> Any:
         """A batch in memory is only named here, since a GPU may gather it for itself."""
-        start, stride = step * self._batch_size, self._batch_size
+        start, stride = step * self.batch_size, self.batch_size
         rows = Rows(self, order, start, min(stride, self._size - start), stride)
         return self.take(rows.picked) if self.is_slow else rows
 
@@ -113,7 +122,7 @@ class ArraySource(Source):
         """Whether that array of labels marks any as not counting."""
         if position not in self._ignoring:
             self._ignoring[position] = bool(self.array(position).min(initial=0) < 0)
-        return self._ignoring[position]
+        return self._ignoring[position] or self.may_change_in_epoch
 
     def check(self, position: int, function: Callable[..., Any], arguments: Any) -> None:
         """Give a whole array to a function that raises at a bad value, unless it has had it."""
@@ -132,6 +141,39 @@ class ArraySource(Source):
         function(array[: start + rows], *arguments)  # so that the error has the right place
 
 
+class PyDataset:
+    """Batches by index. A subclass defines `__getitem__`, and `__len__` or `num_batches`."""
+
+    def __getitem__(self, index: int) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define __getitem__(self, index).")
+
+    def __len__(self) -> int:
+        if type(self).num_batches is PyDataset.num_batches and "num_batches" not in vars(self):
+            raise NotImplementedError(f"{type(self).__name__} must define __len__ or num_batches.")
+        if self.num_batches is None:
+            raise TypeError(f"{type(self).__name__} has no length, since num_batches is None.")
+        return self.num_batches
+
+    @property
+    def num_batches(self) -> int | None:
+        """None if the batches never end."""
+        return vars(self)["num_batches"] if "num_batches" in vars(self) else len(self)
+
+    @num_batches.setter
+    def num_batches(self, count: int | None) -> None:
+        vars(self)["num_batches"] = count
+
+    def __iter__(self) -> Iterator[Any]:
+        count = self.num_batches
+        return map(self.__getitem__, itertools.count() if count is None else range(count))
+
+    def on_epoch_begin(self) -> None:
+        """Called before each epoch, evaluation or prediction."""
+
+    def on_epoch_end(self) -> None:
+        """Called after each of them."""
+
+
 class IterableSource(Source):
     """Each item is x, (x, y) or (x, y, sample_weight). It is checked and copied as it comes.
 
@@ -141,38 +183,44 @@ class IterableSource(Source):
     def __init__(
         self, data: Any, batch_size: int | None, one_input: bool, inputs_only: bool = False
     ) -> None:
-        self._data = data
+        self.data = data
         self._one_input = one_input
         self._inputs_only = inputs_only
-        self.rewinds = not isinstance(data, Iterator)
+        self._is_indexed = _is_indexed(data)
+        self.rewinds = self._is_indexed or not isinstance(data, Iterator)
         if _is_distributor(data):
-            self._batch_size = _batch_size(batch_size)
-            self.steps = -(-len(data) // self._batch_size)
-        elif isinstance(data, Sized):
-            try:
-                self.steps = len(data)
-            except TypeError:  # some loaders have the method, but no length
-                self.steps = None
+            self.batch_size = _batch_size(batch_size)
+            self.steps = -(-len(data) // self.batch_size)
+        else:
+            self.steps = self._count()
+
+    def _count(self) -> int | None:
+        if isinstance(self.data, PyDataset):
+            count = self.data.num_batches
+            return None if count is None else whole_number("num_batches", count, 0)
+        try:
+            return len(self.data)
+        except TypeError:  # some loaders have the method, but no length
+            return None
+
+    def tell(self, hook: str) -> None:
+        if self._is_indexed and hasattr(self.data, hook):
+            getattr(self.data, hook)()
 
     def open(self, skip: int = 0) -> Iterator[Any]:
         items = itertools.islice(enumerate(self._items()), skip, None)
         return (self._batch(item, f"In batch {position}, ") for position, item in items)
 
     def _items(self) -> Iterable[Any]:
-        data = self._data
-        if _is_distributor(data):
-            return data.batch(self._batch_size, self.shuffle)
-        if isinstance(data, Iterable):
-            return data
-        return data() if callable(data) else self._by_index()
-
-    def _by_index(self) -> Iterator[Any]:
-        """The protocol of Keras's PyDataset."""
-        count = len(self._data)
-        for index in np.random.permutation(count) if self.shuffle else range(count):
-            yield self._data[int(index)]
-        if hasattr(self._data, "on_epoch_end"):
-            self._data.on_epoch_end()
+        data = self.data
+        if self.batch_size is not None:
+            return data.batch(self.batch_size, self.shuffle)
+        if not self._is_indexed:
+            return data if isinstance(data, Iterable) else data()
+        if (count := self._count()) is None:
+            return (data[index] for index in itertools.count())
+        order = np.random.permutation(count) if self.shuffle else range(count)
+        return (data[int(index)] for index in order)
 
     def _batch(self, item: Any, place: str) -> Any:
         parts = tuple(item) if isinstance(item, tuple | list) else (item,)
@@ -189,8 +237,32 @@ class IterableSource(Source):
         return samples.as_batch(self.class_weight, copy=True)
 
 
+def _defines(data: Any, *names: str) -> bool:
+    """Whether its class has these. An object's own attributes may have any name."""
+    return all(hasattr(type(data), name) for name in names)
+
+
 def _is_distributor(data: Any) -> bool:
-    return all(hasattr(data, name) for name in ("batch", "data", "__len__"))
+    is_other = isinstance(data, PyDataset | Iterable)
+    methods = (getattr(type(data), name, None) for name in ("batch", "data", "__len__"))
+    return not is_other and all(map(callable, methods))
+
+
+def _is_indexed(data: Any) -> bool:
+    is_other = isinstance(data, Iterable) or _is_distributor(data)
+    return isinstance(data, PyDataset) or (
+        _defines(data, "__getitem__", "__len__") and not is_other
+    )
+
+
+def _is_array(x: Any) -> bool:
+    """Whether NumPy or a GPU can read it, or it has a type and a shape of its own length."""
+    if any(_defines(x, name) for name in _ARRAY_PROTOCOLS) or isinstance(x, memoryview):
+        return True
+    shape = getattr(x, "shape", None)
+    if not isinstance(shape, tuple) or not hasattr(x, "dtype"):
+        return False
+    return _defines(x, "ndim") or (isinstance(x, Sized) and shape[:1] == (len(x),))
 
 
 def comes_in_batches(x: Any) -> bool:
@@ -200,6 +272,36 @@ def comes_in_batches(x: Any) -> bool:
         head = first[0] if isinstance(first, tuple) and first else None
         head = head[0] if isinstance(head, list | tuple) and head else head
         return isinstance(head, Mapping) or bool(getattr(head, "shape", ()))
-    if hasattr(x, "shape") or hasattr(x, "__array__") or isinstance(x, Mapping | str | range):
+    if isinstance(x, PyDataset):
+        return True
+    if isinstance(x, Mapping | str | range) or _is_array(x):
         return False
-    return isinstance(x, Iterable) or callable(x) or hasattr(x, "__getitem__")
+    return isinstance(x, Iterable) or callable(x) or _is_indexed(x) or _is_distributor(x)
+
+
+class Reader:
+    """Makes the calls of a source: "on_epoch_begin", "open", "next", "close", "on_epoch_end"."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._batches: Iterator[Any] | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._batches is not None
+
+    def __call__(self, method: str, beside: Any = None) -> Any:
+        """The methods "open" and "next" give a batch, or None at the end of the pass.
+
+        `beside` has the ids of the random generators that another thread may draw from meanwhile.
+        """
+        if method == "open":
+            self._batches = self.source.open()
+        elif method == "close":
+            self._batches = None
+        elif method != "next":
+            return self.source.tell(method)
+        batch = None if self._batches is None else next(self._batches, None)
+        if batch is None:
+            self._batches = None
+        return batch

@@ -89,8 +89,8 @@ def test_a_list_that_the_script_shares_with_a_callback_is_refilled(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"hidden": 5}, "misshapen: l4.w"),
-        ({"optimizer": "sgd"}, "has the optimisers"),
+        ({"hidden": 5}, "l4.output_size was 4, and is now 5"),
+        ({"optimizer": "sgd"}, "optimizer was .*Adam, and is now Sgd"),
         ({"batch_size": 2}, "backup of another run"),
     ],
 )

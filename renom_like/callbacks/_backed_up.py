@@ -1,0 +1,97 @@
+"""The callbacks' part of a backup. A script may add, remove or change them between two runs."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+import numpy as np
+
+from renom_like._registry import is_ours
+from renom_like.callbacks import _reach
+from renom_like.callbacks._base import Callback
+from renom_like.callbacks._beginnings import Beginning, Scalars
+from renom_like.callbacks._recipe import as_text
+from renom_like.saving import plain_attributes
+
+Entry = dict[str, Any]
+
+
+def _settings_of(callback: Callback) -> dict[str, str]:
+    own = plain_attributes(callback, but=Callback._UNSAVED)
+    return {name: as_text(value) for name, value in own.items()}
+
+
+class BackedUp:
+    """A callback, with its attributes as they were when training began."""
+
+    def __init__(self, callback: Callback) -> None:
+        self.callback, self.kind = callback, type(callback).__name__
+        self._settings = Beginning(callback, _settings_of)
+        self._scalars = Scalars(None if is_ours(type(callback)) else callback)
+
+    def entry(self) -> Entry:
+        return {
+            "kind": self.kind,
+            "settings": self._settings.values,
+            "state": self.callback._state(),
+            "scalars": self._scalars.changed(),
+            "generators": _reach.states_of(_reach.generators_of(self.callback)),
+        }
+
+    def changes(self, entry: Entry) -> dict[str, tuple[str, str]]:
+        """The settings that differ, as they were and as they are."""
+        was, now = entry.get("settings", {}), self._settings.values
+        return {
+            name: (was[name], now[name]) for name in now if was.get(name, now[name]) != now[name]
+        }
+
+    def conflicts(self, entry: Entry) -> list[str]:
+        """Arguments that the script has changed, and that the run had changed too."""
+        arguments, state = inspect.signature(type(self.callback)).parameters, entry["state"]
+        return [
+            f"{self.kind}.{name} was {was}, and is now {now}"
+            for name, (was, now) in self.changes(entry).items()
+            if name in arguments and type(state.get(name)) is not bool
+            if isinstance(state.get(name), int | float) and as_text(state[name]) != was
+        ]
+
+    def restore(self, entry: Entry) -> None:
+        """A setting that the script has changed, and that the run had not, stays the script's."""
+        callback, changes = self.callback, self.changes(entry)
+        state = entry["state"] if "settings" in entry else callback._upgraded(entry["state"])
+        self._scalars.restore(entry.get("scalars", {}))
+        callback._set_state(
+            {
+                name: value
+                for name, value in state.items()
+                if name not in changes
+                or name in (callback._STATE or ())
+                or as_text(value) != changes[name][0]
+                or (isinstance(value, np.ndarray) and value.size > 64)  # data, maybe drawn anew
+            }
+        )
+        _reach.set_states(_reach.generators_of(callback), entry.get("generators", {}))
+
+    def close(self, may_go_on: bool) -> None:
+        self._settings.close(may_go_on)
+        self._scalars.close(may_go_on)
+
+
+def paired(members: list[BackedUp], entries: list[Entry]) -> list[tuple[BackedUp, Entry]]:
+    """Each callback gets the entry of its class that is most like it, and else the first.
+
+    One that follows another log, or in another direction, is a new callback.
+    """
+    candidates = sorted(
+        (len(changes), at, position)
+        for at, member in enumerate(members)
+        for position, entry in enumerate(entries)
+        if entry["kind"] == member.kind
+        and (changes := member.changes(entry)).keys().isdisjoint(member.callback._IDENTITY)
+    )
+    chosen: dict[int, int] = {}
+    for _, at, position in candidates:
+        if at not in chosen and position not in chosen.values():
+            chosen[at] = position
+    return [(members[at], entries[position]) for at, position in sorted(chosen.items())]

@@ -1,0 +1,69 @@
+"""The model's part of a backup. The script makes the model again, so it holds only data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from renom_like import _changes
+from renom_like.errors import FileFormatError
+from renom_like.layers._base import Function, Layer
+from renom_like.saving import _attributes, _container, _optimizers
+from renom_like.saving._decoder import Decoder
+from renom_like.saving._files import _described, _reading, _write
+from renom_like.saving._placement import Placement
+from renom_like.saving._records import with_losses
+
+
+def _with_functions(model: Layer) -> Iterator[tuple[str, Any]]:
+    for path, layer in model.get_models("root"):
+        yield path, layer
+        yield from ((f"{path}.{n}", m) for n, m in layer._members() if isinstance(m, Function))
+
+
+def write(model: Layer, path: Path, run: dict[str, Any]) -> None:
+    changes = {
+        place: {
+            name: value
+            for name, value in _attributes.changes_of(layer).items()
+            if _attributes.is_data(value) and _attributes.is_settable(layer, name)
+        }
+        for place, layer in _with_functions(model)
+    }
+    for place, layer in model.get_models("root"):  # a stopped run may have frozen it since
+        changes[place]["_trainable"] = layer._trainable
+    states = _optimizers.states_of(model)
+    _write(path, *_described(model, changes=changes, optimizers=states, run=run))
+
+
+def _decoder(file: Any) -> Decoder:
+    decoder = Decoder(*_container.read(file))
+    if "run" not in decoder.description:
+        raise FileFormatError("It is a saved model, and not the backup of a run.")
+    return decoder
+
+
+def state_in(path: Path) -> dict[str, Any]:
+    """The state of the run."""
+    with _reading(path) as file:
+        return _decoder(file).part("run")
+
+
+def restore(model: Layer, path: Path) -> dict[str, Any]:
+    """The model takes its part, or after an error nothing. Returns the state of the run."""
+    with _reading(path) as file:
+        decoder = _decoder(file)
+        changes, records, run = decoder.part("changes"), decoder.records, decoder.part("run")
+        for place, layer in _with_functions(model):
+            if not all(_attributes.is_settable(layer, name) for name in changes.get(place, ())):
+                raise FileFormatError(f"It sets what is no plain attribute of {place}.")
+        with Placement(with_losses(model, records), records, exactly=True) as placement:
+            _optimizers.restore(model, decoder.part("optimizers"), placement.placed)
+    for place, layer in _with_functions(model):
+        _attributes.set_attributes(layer, changes.get(place, {}))
+    for each in model.iter_models():
+        each._hold_frozen()
+    _changes.note()
+    _changes.note_edit()
+    return run

@@ -1,0 +1,110 @@
+"""Tells what a run has changed from what its script had set."""
+
+from __future__ import annotations
+
+import contextlib
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from renom_like._registry import Configurable
+from renom_like.callbacks._reach import is_users, own_attributes, reached_from
+from renom_like.metrics import Metric
+from renom_like.saving._attributes import is_settable
+
+Values = dict[Any, Any]
+
+_notes: dict[int, dict[str, Any]] = {}
+
+
+def notes_on(owner: Any) -> dict[str, Any]:
+    """A dict that lasts as long as the object does, and that is neither copied nor saved."""
+    if id(owner) not in _notes:
+        try:
+            weakref.finalize(owner, _notes.pop, id(owner), None)
+        except TypeError:  # such as a list
+            return {}
+    return _notes.setdefault(id(owner), {})
+
+
+class Beginning:
+    """`values` is what `read(owner)` gave when the run began.
+
+    After a Ctrl-C in a notebook, `fit` is called again with the objects that the stopped run
+    has changed. A value that is as that run left it counts as the one that it began with.
+    """
+
+    def __init__(self, owner: Any, read: Callable[[Any], Values]) -> None:
+        self.owner, self._read = owner, read
+        start, end = notes_on(owner).get(read.__name__, ({}, {}))
+        now = read(owner)
+        left = {key for key in now if key in end and _is_equal(now[key], end[key])}
+        self.values = {
+            key: start[key] if key in left else value
+            for key, value in now.items()
+            if key in start or key not in left
+        }
+
+    def close(self, may_go_on: bool) -> None:
+        notes = notes_on(self.owner)
+        notes.pop(self._read.__name__, None)
+        if may_go_on:
+            notes[self._read.__name__] = self.values, self._read(self.owner)
+
+
+class Scalars(Beginning):
+    """The numbers, flags and text in the objects that something holds, such as a counter."""
+
+    def __init__(self, owner: Any) -> None:
+        super().__init__(owner, _scalars_of)
+
+    def changed(self) -> Values:
+        now, start = _scalars_of(self.owner), self.values
+        return {k: v for k, v in now.items() if k not in start or not _is_equal(v, start[k])}
+
+    def restore(self, changed: Values) -> None:
+        holders, now = dict(_holders_in(self.owner)), _scalars_of(self.owner)
+        start = {key: value for key, value in self.values.items() if key in now}
+        for (path, name), value in (start | changed).items():
+            holder = holders.get(path)
+            if holder is None or ((path, name) in now and _is_equal(now[path, name], value)):
+                continue
+            if isinstance(holder, dict):
+                holder[name] = value
+            elif is_settable(holder, name) or name in getattr(holder, "__slots__", ()):
+                with contextlib.suppress(AttributeError):  # a frozen dataclass
+                    setattr(holder, name, value)
+
+
+def _holders_in(root: Any) -> list[tuple[str, Any]]:
+    """Other libraries' objects are left alone, and so are the dicts that they hold."""
+    holders: dict[str, Any] = {}
+    for path, each in reached_from(root):
+        if isinstance(each, dict):
+            is_open = path.rpartition(".")[0] in holders and len(each) <= 256
+        else:
+            is_plain = isinstance(each, Configurable | types.SimpleNamespace)
+            is_open = (is_plain or is_users(type(each))) and not isinstance(each, Metric)
+        if is_open:
+            holders[path] = each
+    return list(holders.items())
+
+
+def _scalars_of(root: Any) -> Values:
+    return {
+        (path, name): value
+        for path, holder in _holders_in(root)
+        for name, value in (holder if isinstance(holder, dict) else own_attributes(holder)).items()
+        if type(name) in (str, int)
+        and (
+            type(value) in (bool, int, float, str, type(None))
+            or isinstance(value, np.integer | np.floating | np.bool_)
+        )
+    }
+
+
+def _is_equal(first: Any, second: Any) -> bool:
+    return repr(first) == repr(second)

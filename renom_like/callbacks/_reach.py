@@ -1,0 +1,176 @@
+"""Finds the state that a model, a callback or a source of batches keeps in other objects."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import random
+import sysconfig
+import types
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from renom_like import _random
+from renom_like._registry import Configurable, is_ours
+from renom_like.callbacks._base import Callback
+from renom_like.layers._base import Layer
+from renom_like.layers._holders import MOST_SEARCHED, PLAIN, attributes_of, items_of
+from renom_like.optimizer._base import Optimizer
+
+# The generators that a script has without making one.
+GLOBAL: dict[str, Any] = {
+    "numpy": np.random.normal.__self__,  # type: ignore[attr-defined]
+    "python": random.random.__self__,  # type: ignore[attr-defined]
+    "stream": _random,
+}
+_MOST_OBJECTS = 100_000
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+# These have run by the time that training does.
+_CONSTRUCTORS = ("__init__", "build", "weight_initiallize")
+
+
+def reached_from(root: Any, through_code: bool = False) -> Iterator[tuple[str, Any]]:
+    """Objects with their paths, the nearest first. Only a model leads to layers.
+
+    `through_code` adds what the user's functions and methods name: closures and globals.
+    """
+    closed = Optimizer if isinstance(root, Layer) else (Optimizer, Layer)
+    waiting, seen = deque([("", root)]), {id(root): root}
+    while waiting and len(seen) < _MOST_OBJECTS:
+        path, value = waiting.popleft()
+        yield path, value
+        for key, each in (*_held_by(value), *(_named_by(value) if through_code else ())):
+            if type(each) not in PLAIN and id(each) not in seen and not isinstance(each, closed):
+                seen[id(each)] = each
+                waiting.append((f"{path}.{key}" if path else f"{key}", each))
+
+
+def _held_by(value: Any) -> Iterator[tuple[Any, Any]]:
+    if isinstance(value, dict | list | tuple | deque) and len(value) <= MOST_SEARCHED:
+        yield from ((key, each) for key, each in items_of(value) if isinstance(key, str | int))
+    yield from own_attributes(value).items()
+    if isinstance(value, Layer) and hasattr(value, "_compile_settings"):
+        yield "compile", value._compile_settings()
+
+
+def own_attributes(value: Any) -> dict[str, Any]:
+    """Without those that say what it is doing."""
+    if not isinstance(value, Configurable | Callback) and not _extends_ours(type(value)):
+        return attributes_of(value)
+    skipped = {"_origin", *getattr(value, "_UNSAVED", ())}
+    return {name: each for name, each in vars(value).items() if name not in skipped}
+
+
+@functools.lru_cache(maxsize=1024)
+def _extends_ours(kind: type) -> bool:
+    """Whether it is a source of batches on one of the library's base classes."""
+    names = {base.__name__ for base in kind.__mro__ if is_ours(base)}
+    return not names.isdisjoint({"PyDataset", "NdarrayDistributor"})
+
+
+def is_users(code: Any) -> bool:
+    """Whether a class or a function is the script's, and no installed library's."""
+    try:
+        return not is_ours(code) and not inspect.getfile(code).startswith(_LIBRARIES)
+    except (TypeError, OSError):  # it is built in, or was typed at a prompt
+        return getattr(code, "__module__", None) == "__main__"
+
+
+def _named_by(value: Any) -> Iterator[tuple[Any, Any]]:
+    if isinstance(value, functools.partial):
+        yield from enumerate((value.func, value.args, value.keywords))
+    elif isinstance(value, types.GeneratorType):
+        if (frame := value.gi_frame) is not None:
+            yield from dict(frame.f_locals).items()
+            yield from _globals_of(frame.f_code, frame.f_globals)
+    elif isinstance(value, types.FunctionType):
+        if is_users(value):
+            yield from enumerate((value.__defaults__, value.__kwdefaults__))
+            yield from closure_of(value).items()
+            yield from _globals_of(value.__code__, value.__globals__)
+    elif isinstance(value, types.MethodType | types.BuiltinMethodType | staticmethod):
+        yield from ((name, getattr(value, name, None)) for name in ("__self__", "__func__"))
+    elif isinstance(value, type):
+        for base in filter(is_users, value.__mro__):
+            yield from (pair for pair in vars(base).items() if pair[0] not in _CONSTRUCTORS)
+    else:
+        yield "class", type(value)
+
+
+def closure_of(function: types.FunctionType) -> dict[str, Any]:
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            found[name] = cell.cell_contents
+        except ValueError:  # it has no value yet
+            continue
+    return found
+
+
+def _globals_of(code: types.CodeType, scope: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """A module is followed by the same names, so `np.random.normal` leads to its generator."""
+    names, codes = {}, [code]
+    while codes:
+        names |= dict.fromkeys((each := codes.pop()).co_names)
+        codes += filter(inspect.iscode, each.co_consts)
+    scopes, seen = [scope], set()
+    while scopes:
+        within = scopes.pop()
+        for name in names:
+            value = within.get(name)
+            if not isinstance(value, types.ModuleType):
+                yield name, value
+            elif id(value) not in seen:
+                seen.add(id(value))
+                scopes.append(vars(value))
+
+
+def generators_of(root: Any) -> dict[str, Any]:
+    """The random generators that it holds or names."""
+    kinds = np.random.Generator, np.random.RandomState, random.Random, _random.OwnStream
+    return {
+        path: each
+        for path, each in reached_from(root, through_code=True)
+        if isinstance(each, kinds) and not isinstance(each, random.SystemRandom)
+    }
+
+
+def state_of(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    return _random.position() if generator is _random else generator.getstate()
+
+
+def states_of(generators: Mapping[str, Any]) -> dict[str, Any]:
+    return {path: state_of(each) for path, each in generators.items()}
+
+
+def set_states(generators: Mapping[str, Any], states: Mapping[str, Any]) -> None:
+    for path in generators.keys() & states.keys():
+        generator, state = generators[path], states[path]
+        if isinstance(generator, np.random.Generator):
+            generator.bit_generator.state = state
+        elif isinstance(generator, np.random.RandomState):
+            generator.set_state(state)
+        elif generator is _random:
+            _random.go_to(*state)
+        else:
+            generator.setstate(state)
+
+
+def moved(before: Mapping[str, Any], after: Mapping[str, Any]) -> set[str]:
+    """The paths whose states differ."""
+    return {path for path in before if not _is_same(before[path], after.get(path))}
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    if isinstance(first, dict) and isinstance(second, dict):
+        return all(_is_same(each, second.get(key)) for key, each in first.items())
+    if isinstance(first, np.ndarray):
+        return np.array_equal(first, second)
+    return bool(first == second)
