@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from renom_like._registry import is_ours
-from renom_like.metrics import Metric
+from renom_like.metrics._base import Metric, results_of
 from renom_like.saving import plain_attributes, set_attributes
 
 # Names with values that `float` can read. On a GPU, reading one waits for the device.
@@ -19,7 +19,7 @@ Logs = Mapping[str, Any]
 def _results(logs: Logs) -> Iterator[tuple[str, Any]]:
     """Each metric is read. One whose result is a dict gives a log for each entry."""
     for name, value in logs.items():
-        value = value.result() if isinstance(value, Metric) else value
+        value = results_of(value, name) if isinstance(value, Metric) else value
         yield from _results(value) if isinstance(value, Mapping) else [(name, value)]
 
 

@@ -41,7 +41,7 @@ def inferring(model: Model) -> Iterator[None]:
 def training(model: Model) -> Iterator[None]:
     with (
         model._setting("inference", False),
-        model.train(),
+        model._recording(),
         mode.set(recording=True),
         _interrupts.watching(),
     ):

@@ -15,6 +15,7 @@ from renom_like._settings import whole_number
 from renom_like.core._node import Node
 from renom_like.core._op import as_constant
 from renom_like.models._batches import Rows, arrays_of
+from renom_like.models._classes import ClassWeights, Signs
 from renom_like.models._data import Samples
 
 DEFAULT_BATCH_SIZE = 32
@@ -35,7 +36,7 @@ class Source:
     data: Any = None
     batch_size: int | None = None
     shuffle = False
-    class_weight: Mapping[int, float] | None = None
+    class_weight: ClassWeights | None = None
     # Whether a batch is worth preparing on another thread.
     is_slow = True
     # Whether a new pass starts at the beginning. A generator goes on where it stopped.
@@ -129,6 +130,8 @@ class ArraySource(Source):
         if (position, function, arguments) in self._checked:
             return
         array = self.array(position)
+        if not isinstance(array, np.ndarray) and getattr(function, "takes_gpu_arrays", False):
+            function(getattr(array, "_data", array), *arguments)
         rows = max(_CHECKED * len(array) // max(array.size, 1), 1)
         for start in range(0, len(array), rows) if isinstance(array, np.ndarray) else ():
             try:
@@ -188,6 +191,7 @@ class IterableSource(Source):
         self._inputs_only = inputs_only
         self._is_indexed = _is_indexed(data)
         self.rewinds = self._is_indexed or not isinstance(data, Iterator)
+        self.signs = Signs()
         if _is_distributor(data):
             self.batch_size = _batch_size(batch_size)
             self.steps = -(-len(data) // self.batch_size)
@@ -209,7 +213,8 @@ class IterableSource(Source):
 
     def open(self, skip: int = 0) -> Iterator[Any]:
         items = itertools.islice(enumerate(self._items()), skip, None)
-        return (self._batch(item, f"In batch {position}, ") for position, item in items)
+        batches = (self._batch(item, f"In batch {position}, ") for position, item in items)
+        return batches if skip else self.signs.watching(batches)
 
     def _items(self) -> Iterable[Any]:
         data = self.data
