@@ -177,7 +177,8 @@ def _first_journal(state: dict[str, Any]) -> list[list[Any]]:
 
 
 def _recipe_of(source: Source) -> Recipe:
-    recipe = {name: as_text(getattr(source, name)) for name in ("shuffle", "class_weight")}
+    recipe = {"shuffle": repr(source.shuffle)}
+    recipe["class_weight"] = as_text(source.class_weight and source.class_weight.weights)
     recipe["batch_size"] = repr(source.batch_size)
     recipe["the data"] = "batches"
     if isinstance(source, ArraySource):
