@@ -16,7 +16,7 @@ from renom_like._changes import Watched
 from renom_like._initializers import GlorotNormal, is_blank
 from renom_like._layout import Shape
 from renom_like._mode import mode
-from renom_like._registry import Configurable
+from renom_like._registry import Configurable, is_ours
 from renom_like._settings import flag
 from renom_like.core import _arrays
 from renom_like.core._node import Node, Variable
@@ -108,6 +108,8 @@ class Layer(Watched, Replicable, Configurable):
     _has_live_input: Any = Switch(False)
     _trainable = True
     _READ_LATE: tuple[str, ...] = ()
+    # The attributes of its class that hold layers or Variables. Each object takes them as its own.
+    _OF_CLASS: frozenset[str] = frozenset()
     # A new layer, or a copy, has a plain mapping here until `params` is first read.
     _params: Any = types.MappingProxyType({})
     # The names of attributes that are saved with the parameters, such as running statistics.
@@ -121,6 +123,16 @@ class Layer(Watched, Replicable, Configurable):
         "_prevent_update",
         "_device_id",
     )
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        own = () if is_ours(cls) else [pair for pair in vars(cls).items() if pair[0][:2] != "__"]
+        cls._OF_CLASS |= {path.split(".")[0] for path, _ in found_among(own, (Layer, Variable))}
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls, *args, **kwargs)
+        vars(self).update((name, getattr(cls, name)) for name in sorted(cls._OF_CLASS))
+        return self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         call = call_layer if self._device_id is None else _call_on_its_gpu
@@ -152,7 +164,7 @@ class Layer(Watched, Replicable, Configurable):
         """The objects of these kinds among its attributes, with their paths from it."""
         skipped, own = (*self._UNSAVED, "_origin", *but), list(vars(self).items())
         held = [pair for pair in own if type(pair[1]) not in PLAIN and pair[0] not in skipped]
-        return found_among(held, kinds) if held else iter(())
+        return found_among(held, kinds, self._OF_CLASS) if held else iter(())
 
     def _held_layers(self, *but: str) -> Iterator[tuple[str, Any]]:
         """The layers and `Function`s that it holds, except those in the attributes named."""

@@ -10,7 +10,7 @@ import functools
 import itertools
 import types
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Container, Iterable, Iterator, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -86,12 +86,20 @@ def found_in(path: str, value: Any, kinds: Any) -> Iterator[tuple[str, Any]]:
     return found_among([(path, value)], kinds)
 
 
-def found_among(attributes: Entries, kinds: Any) -> Iterator[tuple[str, Any]]:
-    """The same for several attributes. An `Indirect` path is given only if there is no other."""
+def found_among(
+    attributes: Entries, kinds: Any, indirect: Container[str] = ()
+) -> Iterator[tuple[str, Any]]:
+    """The same for several attributes. An `Indirect` path is given only if there is no other.
+
+    All paths from the attributes that `indirect` names count as such.
+    """
     found: list[tuple[str, Any]] = []
     others: list[tuple[str, Any]] = []
     for name, value in attributes:
-        _search_directly(name, value, kinds, found, others, 0)
+        if name in indirect:
+            others.append((name, value))
+        else:
+            _search_directly(name, value, kinds, found, others, 0)
     if others:
         found += _search(others, kinds, {id(each) for _, each in found})
     return iter(found)

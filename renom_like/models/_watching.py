@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Any
 
 from renom_like._registry import is_ours
 from renom_like.core._node import Node
@@ -12,9 +13,6 @@ from renom_like.metrics import Metric
 from renom_like.models._contents import Snapshot, contents_of, held_by, is_large, is_read
 from renom_like.models._totals import _SUMS as SUMS
 from renom_like.optimizer._base import Optimizer
-
-if TYPE_CHECKING:
-    from renom_like.models._model import Model
 
 
 def parts_of(model: Layer) -> list[Any]:
@@ -26,9 +24,10 @@ def parts_of(model: Layer) -> list[Any]:
     return list({id(each): each for each in found}.values())
 
 
-def mirrored_parts(model: Model) -> list[Any]:
+def mirrored_parts(model: Layer) -> list[Any]:
     """Those whose numbers and flags are passed on to a replica, with no new copy."""
-    return [*parts_of(model), *(each for each in model.metrics if not is_ours(type(each)))]
+    metrics = [each for each in getattr(model, "metrics", ()) if not is_ours(type(each))]
+    return [*parts_of(model), *metrics]
 
 
 def nodes_of(model: Layer, *others: Any) -> list[Node]:
@@ -40,9 +39,13 @@ def nodes_of(model: Layer, *others: Any) -> list[Node]:
 
 
 class Watch:
-    """It sees attributes that are replaced, edits of containers, and writes to Nodes and arrays."""
+    """It sees attributes that are replaced, edits of containers, and writes to Nodes and arrays.
 
-    def __init__(self, model: Model) -> None:
+    It looks past the `ignored` objects.
+    """
+
+    def __init__(self, model: Layer, ignored: Iterable[Any] = ()) -> None:
+        skipped = {id(each): each for each in ignored}
         mirrored = set(map(id, mirrored_parts(model)))
 
         def read(value: Any) -> list[Any]:
@@ -53,12 +56,14 @@ class Watch:
             if id(value) not in mirrored:
                 return held_by(value)
             pairs = [pair for pair in vars(value).items() if not is_plain(pair[1])]
-            return [each for pair in pairs if is_read(pair[0]) for each in pair]
+            pairs = [pair for pair in pairs if is_read(pair[0]) and id(pair[1]) not in skipped]
+            return [each for pair in pairs for each in pair]
 
         # The replicas share the large arrays.
         contents = [each for each in contents_of(model, read=read) if not is_large(each)]
         self._snapshot = Snapshot(contents, read)
-        self._arrays = [(each, each._data) for each in contents if isinstance(each, Node)]
+        nodes = [each for each in contents if isinstance(each, Node) and id(each) not in skipped]
+        self._arrays = [(node, node._data) for node in nodes]
         # A Node that has a reader is copied before it is written to.
         for node, _ in self._arrays:
             node._readers += 1

@@ -14,13 +14,15 @@ from renom_like import _random
 from renom_like._mode import mode
 from renom_like.core._backward import Exchange
 from renom_like.core._grads import Grads
-from renom_like.core._node import Node
+from renom_like.core._node import Node, Variable
 from renom_like.cuda._switches import current_device, use_device
 from renom_like.distributed._copies import has_unbuilt_layers, mirror, replica_of, statistics_of
 from renom_like.distributed._devices import checked_devices
 from renom_like.distributed._shards import Shard, least_rows, shards_of
 from renom_like.layers._loss import share
 from renom_like.layers._replicas import copy_on
+from renom_like.models._contents import contents_of, is_large
+from renom_like.models._watching import Watch, parts_of
 from renom_like.operation._reductions import wide_sum
 
 
@@ -58,22 +60,41 @@ class Replicas(OneDevice):
         self._model = model
         self._models: list[Any] = []
         self._shards: list[Shard] = []
+        self._watch: Watch | None = None
+        # Whether the batch has been through the models.
+        self._has_begun = False
 
     def cut(self, x: Any, y: Any) -> tuple[list[Any], list[Any]]:
         total = len(x)
         if not self._models:
-            self._replicate(x)
+            self._size(x)
         self._shards = shards_of(self._count, total, least_rows(self._model))
-        for replica in self._models[1 : len(self._shards)]:
-            replica.copy_params(self._model)
-        parts = self.each(lambda _, shard: shard.take((x, y)), self._shards)
+        parts, self._has_begun = [], False
+        for device_id, shard in enumerate(self._shards):
+            with use_device(device_id):
+                parts.append(shard.take((x, y)))
         return [part[0] for part in parts], [part[1] for part in parts]
 
     def each(self, function: Callable[..., Any], *lists: Sequence[Any]) -> list[Any]:
+        """Before a step's first call, the replicas take over what handlers have done."""
+        if self._has_begun:
+            return self._each(function, lists)
+        self._has_begun = True
+        watch, self._watch, model = self._watch, None, self._model
+        if watch is None or watch.end():
+            self._replicate()
+        for replica in self._models[1 : len(self._shards)]:
+            replica.copy_params(model)
+        outputs = self._each(function, lists)
+        results = [each for layer in model.iter_models() for each in _results_in(layer).values()]
+        self._watch = Watch(model, [*model._parameters(with_statistics=True), *results])
+        return outputs
+
+    def _each(self, function: Callable[..., Any], lists: Sequence[Sequence[Any]]) -> list[Any]:
         models, results = self._models[: len(self._shards)], []
         for replica in models[1:]:  # a handler may have changed the model
-            for layers in zip(self._model.iter_models(), replica.iter_models(), strict=True):
-                mirror(*layers)
+            for parts in zip(parts_of(self._model), parts_of(replica), strict=True):
+                mirror(*parts)
         cursors = [shard.cursor() for shard in self._shards]
         for model, cursor, *entries in zip(models, cursors, *lists, strict=True):
             with use_device(model.device_id), _random.following(cursor), model.train():
@@ -111,7 +132,7 @@ class Replicas(OneDevice):
             terms = (copy_on(value, current_device()) * shard.weight for value, shard in pairs)
             return functools.reduce(operator.add, terms)
 
-    def _replicate(self, x: Any) -> None:
+    def _size(self, x: Any) -> None:
         self._model.set_gpu(0)
         if has_unbuilt_layers(self._model):
             shard = Shard(0, self._count, len(x), least=2)
@@ -119,9 +140,26 @@ class Replicas(OneDevice):
                 self._model(shard.take(x))
             self._model.truncate()
         self._models = [self._model]
+
+    def _replicate(self) -> None:
+        earlier, shared = self._models, list(filter(is_large, contents_of(self._model)))
+        self._models = [self._model]
         for device_id in range(1, self._count):
-            self._models.append(replica_of(self._model, device_id))
+            self._models.append(replica_of(self._model, device_id, shared))
             self._models[-1].set_gpu(device_id)
+        for old, new in zip(earlier[1:], self._models[1:], strict=False):
+            layers = dict(old.get_models(""))
+            for path, layer in new.get_models(""):  # recurrent state is each shard's own
+                if path in layers:
+                    vars(layer).update(_results_in(layers[path]))
+
+
+def _results_in(layer: Any) -> dict[str, Any]:
+    """The attributes in which its calls have left the results of ops."""
+    held = ((path.partition(".")[0], node) for path, node in layer._attributes_of(Node))
+    return {
+        k: vars(layer)[k] for k, v in held if type(v) is not Node and not isinstance(v, Variable)
+    }
 
 
 @dataclass

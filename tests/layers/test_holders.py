@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import copy
 import dataclasses
 import logging
 import types
@@ -164,3 +165,21 @@ def test_data_and_the_rest_of_the_process_are_not_searched():
     model.many = Data([rm.Dense(1) for _ in range(1100)])
     assert len(list(model.iter_models())) == 1101
     assert Sample.reads < 100
+
+
+class OfClass(rm.Model):
+    second, first = [rm.Dense(2, input_size=(2,))], rm.Dense(2, input_size=(3,))
+
+    def forward(self, x):
+        return self.second[0](self.first(x))
+
+
+def test_layers_in_the_body_of_a_class(device, tmp_path):
+    model = copy.deepcopy(OfClass())
+    before = model.get_weights()
+    model.compile("sgd", "mse")
+    model.fit(X, Y, verbose=0)
+    assert [(a != b).all() for a, b in zip(before, model.get_weights(), strict=True)] == [True] * 4
+    model.save(tmp_path / "model")
+    loaded = rm.load_model(tmp_path / "model", {"OfClass": OfClass})
+    np.testing.assert_array_equal(loaded.predict(X, verbose=0), model.predict(X, verbose=0))

@@ -10,6 +10,8 @@ import pytest
 import renom_like as rm
 from renom_like import keras
 from renom_like.keras import layers, regularizers
+from renom_like.utility.distributor import NdarrayDistributor
+from renom_like.utility.trainer import Trainer
 from tests.steps import counting_steps
 
 X = np.random.default_rng(0).normal(size=(24, 4)).astype(np.float32)
@@ -255,3 +257,16 @@ def test_a_bad_label_that_a_callback_writes_is_found(device):
     write = rm.callbacks.LambdaCallback(on_batch_end=lambda *_: labels.fill(7))
     with pytest.raises(rm.errors.LabelError):
         model.fit(X, labels, 4, verbose=0, callbacks=[write])
+
+
+@pytest.mark.parametrize("edit", ["m.hp['k'] = 0.0", "m.array[:2] = 0", "m.blocks.reverse()"])
+def test_an_edit_in_a_trainers_handler(edit, gpu):
+    def weights(count):
+        rm.set_renom_seed(0)
+        model = Own()
+        events = {"forward": lambda trainer: trainer.nth == 2 and exec(edit, {"m": model})}
+        trainer = Trainer(model, 1, rm.mean_squared_error, 6, rm.Sgd(0.1), False, events, count)
+        trainer.train(NdarrayDistributor(X, Y))
+        return np.concatenate([each.ravel() for each in model.get_weights()])
+
+    np.testing.assert_allclose(weights(2), weights(1), atol=1e-5)
