@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -13,9 +12,6 @@ import numpy as np
 from renom_like import _nests, _random
 from renom_like._mode import mode
 from renom_like.callbacks._base import CallbackList, Logs
-from renom_like.core._backward import Exchange
-from renom_like.core._grads import Grads
-from renom_like.core._node import Node, Variable
 from renom_like.distributed._buckets import GradientSum
 from renom_like.distributed._copies import has_unbuilt_layers
 from renom_like.distributed._group import Member
@@ -24,6 +20,7 @@ from renom_like.models import _totals
 from renom_like.models._batches import Rows, as_nodes, size_of
 from renom_like.models._built_in import edits_between_steps
 from renom_like.models._prepared import is_traced, step_of
+from renom_like.models._rehearsal import rehearsing
 from renom_like.models._shared_callbacks import SharedCallbacks
 from renom_like.models._steps import on_host
 from renom_like.models._watching import Watch
@@ -153,7 +150,7 @@ class Shared(Alone):
         for shard in shards_of(self.count, total, least=2):
             if not has_unbuilt_layers(model):
                 break
-            with _rehearsing(model), _random.following(shard.cursor()):
+            with _unmeasured(model), rehearsing(model), _random.following(shard.cursor()):
                 getattr(model, f"{self._kind}_step")(shard.take(as_nodes(batch)))
             has_run = True
         return has_run
@@ -221,37 +218,3 @@ def _unmeasured(model: Model) -> Iterator[None]:
     yield
     for metric in model.metrics:
         _totals.set_states(metric, kept.get(id(metric), (metric, []))[1])
-
-
-class _Rehearsal(Exchange):
-    def finish(self, grads: Grads) -> None:
-        grads._is_rehearsal = True
-
-
-@contextlib.contextmanager
-def _rehearsing(model: Model) -> Iterator[None]:
-    """A step in this block leaves the weights, the statistics and the metrics as they were."""
-    statistics = [
-        (layer, name, copy.copy(getattr(layer, name)))
-        for layer in model.iter_models()
-        for name in layer.SERIALIZED
-        if isinstance(getattr(layer, name, None), Node | np.ndarray | int | float)
-        and not isinstance(getattr(layer, name), Variable)
-    ]
-    before = [(layer, dict(vars(layer)), _parts(layer)) for layer in model.iter_models()]
-    with _unmeasured(model), _Rehearsal().running():
-        yield
-    # A user's counters are put back too. A layer that has just made something keeps its numbers,
-    # which may be the sizes that it found.
-    for layer, attributes, parts in before:
-        for name in list(vars(layer)) if parts == _parts(layer) else ():
-            earlier = attributes.get(name, getattr(type(layer), name, None))
-            if type(earlier) in (int, float):
-                vars(layer)[name] = earlier
-    for layer, name, value in statistics:
-        setattr(layer, name, value)
-    model.truncate()
-
-
-def _parts(layer: Any) -> list[str]:
-    return [*layer._own_parameters(), *(name for name, _ in layer._members())]
