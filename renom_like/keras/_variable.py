@@ -42,7 +42,9 @@ class Variable(core.Variable):
         if isinstance(initializer, str) or callable(initializer):
             values = _initial_values(initializer, shape, dtype, _order)
         else:
-            values = np.array(_dtypes.as_numbers(initializer, "A Variable's value"), dtype)
+            values = np.array(
+                _dtypes.as_numbers(core.to_value(initializer), "A Variable's value"), dtype
+            )
         if shape is not None and values.shape != _layout.as_shape(shape):
             raise ShapeError(f"The initial values have shape {values.shape}, not {shape}.")
         self = cls._of(_arrays.dense(values, _order or tuple(range(values.ndim))))

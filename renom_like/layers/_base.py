@@ -19,7 +19,7 @@ from renom_like._mode import mode
 from renom_like._registry import Configurable, is_ours
 from renom_like._settings import flag
 from renom_like.core import _arrays
-from renom_like.core._node import Node, Variable
+from renom_like.core._node import Node, Variable, to_value
 from renom_like.core._op import as_operand
 from renom_like.cuda._switches import use_device
 from renom_like.errors import ShapeError
@@ -298,7 +298,7 @@ class Layer(Watched, Replicable, Configurable):
     def set_weights(self, weights: Sequence[Any]) -> None:
         """Overwrite the parameters, in `get_weights`' order. After an error none has changed."""
         parameters = self._parameters(with_statistics=True)
-        arrays = [_dtypes.as_numbers(each, "A weight") for each in weights]
+        arrays = [_dtypes.as_numbers(to_value(each), "A weight") for each in weights]
         if len(arrays) != len(parameters):
             raise ValueError(
                 f"{name_of(self)} has {len(parameters)} weights, but was given {len(arrays)}. A "

@@ -6,7 +6,6 @@ that holding a layer in a second place does not rename it or change the order of
 
 from __future__ import annotations
 
-import functools
 import itertools
 import types
 from collections import deque
@@ -15,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from renom_like._parts import attributes_of, fields_of, items_of
 from renom_like._window import Window
-from renom_like.layers._params import Params
 
 Entries = Iterable[tuple[Any, Any]]
 
@@ -28,57 +27,12 @@ PLAIN = frozenset([bool, int, float, str, type(None), Window])
 MOST_SEARCHED = 1024
 _DIRECT = (list, tuple, dict)
 _MOST_DIRECT_DEPTH = 8
-_CODE = (type, types.ModuleType, types.FunctionType, types.MethodType, functools.partial)
-# Our own objects say for themselves what they hold. The others lead to the whole process.
-_CLOSED = ("renom_like", "logging", "threading", "multiprocessing", "concurrent", "asyncio")
 
 
 class Indirect(str):
     """A path that leads through something other than lists, tuples and dicts."""
 
     __slots__ = ()
-
-
-@functools.lru_cache(maxsize=1024)
-def _fields_of(kind: type) -> tuple[Any, ...] | None:
-    """The descriptors of its `__slots__`, or None if its attributes are not searched."""
-    bases = kind.__mro__
-    if issubclass(kind, _CODE) or any(str(b.__module__).split(".")[0] in _CLOSED for b in bases):
-        return None
-    own = [each for base in bases if "__slots__" in vars(base) for each in vars(base).values()]
-    slots = tuple(each for each in own if isinstance(each, types.MemberDescriptorType))
-    return slots if slots or kind.__dictoffset__ else None
-
-
-def attributes_of(value: Any) -> dict[str, Any]:
-    """Those of a plain object, such as a dataclass, with its `__slots__`. Others have none."""
-    if (slots := _fields_of(type(value))) is None:
-        return {}
-    found = dict(object.__getattribute__(value, "__dict__")) if type(value).__dictoffset__ else {}
-    for slot in slots:
-        try:
-            found[slot.__name__] = slot.__get__(value)
-        except AttributeError:  # it is not set
-            continue
-    return found
-
-
-def items_of(value: Any) -> Entries:
-    """A container's entries, by key or position. Layers in a set are in their order of making."""
-    if isinstance(value, dict | types.MappingProxyType):
-        return () if isinstance(value, Params) else value.items()
-    if isinstance(value, list | tuple | deque):
-        return enumerate(value)
-    if isinstance(value, set | frozenset):
-        return enumerate(sorted(value, key=_age))
-    if isinstance(value, np.ndarray) and value.dtype == object:
-        return enumerate(value.flat)
-    return ()
-
-
-def _age(value: Any) -> int:
-    held = [value, *(value if isinstance(value, tuple) else attributes_of(value).values())]
-    return next((each._origin.serial for each in held if hasattr(type(each), "_KEY_PREFIX")), -1)
 
 
 def found_in(path: str, value: Any, kinds: Any) -> Iterator[tuple[str, Any]]:
@@ -127,7 +81,7 @@ def may_hold(value: Any) -> bool:
     kind = type(value)
     if kind is np.ndarray:
         return value.dtype.hasobject
-    return _fields_of(kind) is not None or issubclass(kind, _CONTAINERS)
+    return fields_of(kind) is not None or issubclass(kind, _CONTAINERS)
 
 
 _CONTAINERS = (*_DIRECT, deque, set, frozenset, types.MappingProxyType)
@@ -135,7 +89,7 @@ _CONTAINERS = (*_DIRECT, deque, set, frozenset, types.MappingProxyType)
 
 def _has_items_alone(value: Any) -> bool:
     is_keyed_plainly = not isinstance(value, dict) or PLAIN.issuperset(map(type, value))
-    return is_keyed_plainly and _fields_of(type(value)) is None
+    return is_keyed_plainly and fields_of(type(value)) is None
 
 
 def _search(holders: Entries, kinds: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:

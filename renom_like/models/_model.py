@@ -15,7 +15,7 @@ from renom_like.callbacks._progress import Progress
 from renom_like.layers._switching import Switch
 from renom_like.models import _loops
 from renom_like.models._built_in import edits_between_steps, runs_users_code
-from renom_like.models._data import Samples, class_weights
+from renom_like.models._data import Samples
 from renom_like.models._devices import THIS_PROCESS, placed
 from renom_like.models._feed import Feed
 from renom_like.models._prepared import step_of
@@ -74,17 +74,19 @@ class Model(Steps):
         first = whole_number("initial_epoch", initial_epoch, 0)
         validation_batch_size = validation_batch_size or batch_size
         source, held_out = self._source(x, y, sample_weight, batch_size), None
-        unchecked = _targets(source, "y")
+        samples = source.samples if isinstance(source, ArraySource) else None
+        source.class_weight = class_weights = self._class_weights(class_weight, samples)
+        unchecked = [(source, "y")]
         if validation_data is not None:
             held_out = self._validation_source(validation_data, validation_batch_size)
-            unchecked += _targets(held_out, "validation y")
+            unchecked.append((held_out, "validation y"))
         elif validation_split:
             if not isinstance(source, ArraySource):
                 raise ValueError("validation_split needs arrays. Pass validation_data instead.")
             head, tail = source.samples.split(validation_split)
             source = ArraySource(head, batch_size)
             held_out = ArraySource(tail, validation_batch_size)
-        source.shuffle, source.class_weight = bool(shuffle), class_weights(class_weight)
+        source.shuffle, source.class_weight = bool(shuffle), class_weights
         feed = Feed(source, _steps("steps_per_epoch", steps_per_epoch), goes_round=True)
         validation_steps = _steps("validation_steps", validation_steps)
         validation = None if held_out is None else Feed(held_out, validation_steps)
@@ -131,7 +133,8 @@ class Model(Steps):
             _running(
                 where, [Progress(verbose, "test")], callbacks, settings, test=feed
             ) as reporting,
-            compiled.checking(_targets(feed.source, "y")),
+            # `test_on_batch` has one batch, which says nothing about a data set's classes.
+            compiled.checking([] if devices is THIS_PROCESS else [(feed.source, "y")]),
         ):
             return _results(_loops.test(where, feed, reporting), return_dict)
 
@@ -174,7 +177,7 @@ class Model(Steps):
     ) -> Any:
         """One step on these samples. It returns their loss and metrics, as `evaluate` would."""
         self._require_compiled("train_on_batch")
-        batch = self._samples(x, y, sample_weight).as_batch(class_weights(class_weight))
+        batch = self._samples(x, y, sample_weight).as_batch(self._class_weights(class_weight))
         with own_metrics(self, "train_on_batch"), _loops.measuring(self):
             step = step_of(self, "train", is_single=True)
             with _loops.stepping(self, step, _loops.training) as run:
@@ -293,11 +296,6 @@ def _running(
 
 def _steps(name: str, value: Any) -> int | None:
     return None if value is None else whole_number(name, value, 1)
-
-
-def _targets(source: Source, name: str) -> list[tuple[Any, str]]:
-    """The targets to check as a whole. Those that come in batches are checked one by one."""
-    return [(source.samples.y if isinstance(source, ArraySource) else None, name)]
 
 
 def _results(logs: dict[str, float], return_dict: bool) -> Any:

@@ -292,5 +292,6 @@ def _check(program: Program, batch: Any) -> None:
             batch.source.check(*check)
             if not getattr(batch.source, "may_change_in_epoch", False):
                 continue
-        if (node := _batches.arrays_of(batch)[check.position])._gpu is None:
+        node = _batches.arrays_of(batch)[check.position]
+        if node._gpu is None or getattr(check.function, "takes_gpu_arrays", False):
             check.function(node._data, *check.arguments)

@@ -90,15 +90,19 @@ class _Before:
     def put_back(self, kept: set[int]) -> None:
         """All else, apart from the objects with these ids."""
         layer = self._layer
+        own = {k: v for k, v in vars(layer).items() if k not in layer._UNSAVED} if self.held else {}
+        before = {
+            name: self._attributes.get(name, getattr(type(layer), name, None)) for name in own
+        }
+        vars(layer).update((k, v) for k, v in before.items() if type(v) in (int, float))
+        # A flag such as `is_ready` may stand for what was written, which all replicas must share.
+        if any(type(v) is bool and v is not own[k] for k, v in before.items()):
+            return
         for node, array in self._written:
             node.copy_from(Node._of(array))
         for value, earlier in self.held:
             if id(value) not in kept:
                 _refill(value, earlier)
-        for name in vars(layer).keys() - set(layer._UNSAVED) if self.held else ():
-            earlier = self._attributes.get(name, getattr(type(layer), name, None))
-            if isinstance(earlier, int | float):
-                vars(layer)[name] = earlier
 
 
 def _parts(layer: Any) -> list[Any]:
