@@ -93,6 +93,8 @@ def graph_of(root: Node, grads: Grads | None = None) -> list[Node]:
                     found.append(operand)
                 elif operand._erased and grads:
                     grads._meets_erased = max(grads._meets_erased, operand._erased)
+                elif operand._source and grads and type(operand) is not Node:
+                    grads._unrecorded[id(operand)] = operand._source
     return sorted(found, key=lambda node: node._recorded)
 
 

@@ -58,6 +58,8 @@ class Grads:
         self._scratch: dict[int, tuple[Node, Any]] = {}
         # During the pass: how many of a Node's users have yet to report.
         self._pending: dict[int, int] = {}
+        # The `_source` of each unrecorded result at which the pass ended, by id.
+        self._unrecorded: dict[int, object] = {}
 
     def get(self, node: Node, default: Any = _NO_DEFAULT) -> Any:
         """The gradient of `node` as a Node of its shape, or else `default`."""
@@ -70,6 +72,12 @@ class Grads:
                 "recorded. A model's ops are recorded within `with model.train():`."
             )
         if not isinstance(gradient, Node):
+            others = (source for key, source in self._unrecorded.items() if key != id(node))
+            if node._source and node._source in others:
+                raise LookupError(
+                    "This Node's gradient may be incomplete: an op on it was not recorded, since "
+                    "no operand was live. Make it a Variable."
+                )
             # Several Nodes may share one array, so the caller is given a copy, once.
             gradient = Node._of(_arrays.copied(gradient))
             gradient._barrier = _SECOND_DERIVATIVE

@@ -71,6 +71,8 @@ class Node(Operand):
     _operands: tuple[Any, ...] = ()
     # When a backward pass erased its graph, if it has outlived one.
     _erased = 0
+    # Stands for a Node that the caller made. An unrecorded result takes its first operand's.
+    _source: object = None
     # Set if a model that was not in training recorded it: see `layers/_inference.py`.
     _called_by: int | None = None
     # Why its gradient would be wrong, if it would. Ops pass it on, and `grad` raises it.
@@ -91,6 +93,8 @@ class Node(Operand):
         self = cls._of(_converted(value, _dtypes.supported(dtype or config.precision)))
         if isinstance(self._data, Placeholder):
             mode.trace.adopt(self)
+        elif cls is Node:
+            self._source = object()
         return self
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

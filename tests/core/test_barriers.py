@@ -133,6 +133,15 @@ def test_what_is_kept_from_step_to_step_holds_one_steps_graph(device):
     assert sizes[1] == sizes[-1]
 
 
+def test_an_input_does_not_get_a_part_of_its_gradient(device):
+    w = rm.Variable(np.array(2.0))
+    for _ in range(2):  # the second call of an op takes a shorter way
+        x = rm.Node(3.0)
+        with pytest.raises(LookupError, match="Make it a Variable"):
+            (w * x + w * (x * x)).grad().get(x)
+    assert float((w * x).grad().get(x)) == 2
+
+
 def test_an_initial_gradient_of_one_element(device):
     w = rm.Variable(np.array([1.0, 2.0]))
     assert_close(rm.sum(w * w).grad(np.array([3.0])).get(w), [6, 12])

@@ -196,8 +196,9 @@ def stored(h):
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize(
     "cut",
-    [np.asarray, np.from_dlpack, np.sinc, np.random.normal, added_in_place, stored, lambda h: np.array(h.tolist()),
-     lambda h: np.sum([h, h], axis=0), lambda h: np.eye(3)[None].dot(h)[0].swapaxes(0, 1),
+    [np.asarray, np.from_dlpack, np.sinc, np.random.normal, added_in_place, stored,
+     lambda h: np.array(h.tolist()), lambda h: np.sum([h, h], axis=0),
+     lambda h: np.eye(3)[None].dot(h)[0].swapaxes(0, 1),
      lambda h: h.view(np.ndarray), lambda h: keras.ops.convert_to_tensor(np.float64(h))],
 )  # fmt: skip
 def test_leaving_the_graph_in_a_step_is_an_error(way, cut):
