@@ -22,6 +22,8 @@ _PARAMS = "renom_like.layers._params"
 SCALARS = (type(None), bool, int, float, str, bytes)
 CONTAINERS = (list, tuple, dict, set, frozenset, deque)
 STANDARD = (types.SimpleNamespace, OrderedDict, defaultdict, Counter)
+# Among the attributes of a dict: it has set `self.__dict__ = self`.
+OWN_DICT = "(own dict)"
 # What a plain object's class may rest on.
 _BASES = (OrderedDict, defaultdict, dict, list, tuple, types.SimpleNamespace, object)
 _NOT_PLAIN = ("__reduce__", "__reduce_ex__", "__del__", "__enter__", "__array__")
@@ -90,9 +92,7 @@ def plain_base(kind: type) -> Any:
 
 def is_plain_object(value: Any) -> bool:
     """Such as a dataclass, a namespace, a named tuple or a `defaultdict`."""
-    if plain_base(type(value)) is None:
-        return False
-    return not type(value).__dictoffset__ or vars(value) is not value
+    return plain_base(type(value)) is not None
 
 
 def state_of(value: Any) -> dict[str, Any]:
@@ -108,6 +108,8 @@ def state_of(value: Any) -> dict[str, Any]:
         held = {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
         defaults = {"__defaults__": value.__defaults__, "__kwdefaults__": value.__kwdefaults__}
         return held | {name: each for name, each in defaults.items() if each}
+    if isinstance(value, dict) and type(value).__dictoffset__ and vars(value) is value:
+        return {OWN_DICT: None}
     factory = {"default_factory": value.default_factory} if isinstance(value, defaultdict) else {}
     return attributes_of(value) | factory
 
@@ -126,7 +128,9 @@ def fill(made: Any, entries: Iterable[Any], attributes: dict[str, Any]) -> None:
     for key, each in entries if issubclass(base, dict) else ():
         base.__setitem__(made, key, each)
     for name, value in attributes.items():
-        if isinstance(slot := getattr(type(made), name, None), types.MemberDescriptorType):
+        if name == OWN_DICT:
+            object.__setattr__(made, "__dict__", made)
+        elif isinstance(slot := getattr(type(made), name, None), types.MemberDescriptorType):
             slot.__set__(made, value)
         else:
             vars(made)[name] = value
@@ -149,16 +153,32 @@ def held_in(attributes: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         if id(value) in entered or isinstance(value, _CODE):
             continue
         entered.add(id(value))
-        held = [*items_of(value), *state_of(value).items()]
-        if isinstance(value, dict):
-            held += ((f"keys.{at}", key) for at, key in enumerate(value))
-        waiting += reversed(
-            [
-                (f"{path}.{key if _reads_alike(key) else at}", each)
-                for at, (key, each) in enumerate(held)
-                if type(each) not in SCALARS
-            ]
-        )
+        held = enumerate([*items_of(value), *state_of(value).items()])
+        found = [
+            (f"{path}.{key if _reads_alike(key) else at}", each)
+            for at, (key, each) in held
+            if type(each) not in SCALARS
+        ]
+        keys = enumerate(value) if isinstance(value, dict) else ()
+        found += ((f"{path}.keys.{at}", key) for at, key in keys if type(key) not in SCALARS)
+        waiting += reversed(found)
+
+
+def renumbered(value: Any, ids: dict[int, int], objects: dict[int, Any]) -> Any:
+    """A copy of nested containers with other numbers for these ids, and other objects by id."""
+    if type(value) is int:
+        return ids.get(value, value)
+    if id(value) in objects:
+        return objects[id(value)]
+    if type(value) in (list, tuple, set):
+        return type(value)(renumbered(each, ids, objects) for each in value)
+    if type(value) is dict:
+        return dict(renumbered(list(value.items()), ids, objects))
+    if type(value) not in STANDARD:
+        return value
+    made = blank(type(value))
+    fill(made, *renumbered([entries_of(value), state_of(value)], ids, objects))
+    return made
 
 
 def _reads_alike(key: Any) -> bool:

@@ -124,7 +124,7 @@ class Configured:
     """Gives a `Configurable` Keras's `get_config` and `from_config`."""
 
     def get_config(self) -> dict[str, Any]:
-        """The constructor's arguments by name, with the defaults of those left out."""
+        """The constructor's arguments by name, with defaults, or their attributes' new values."""
         origin = vars(self)["_origin"]
         bound = inspect.signature(type(self).__init__).bind(self, *origin.args, **origin.kwargs)
         bound.apply_defaults()
@@ -135,6 +135,14 @@ class Configured:
                 settings |= value
             elif parameter.kind != parameter.VAR_POSITIONAL:
                 settings[name] = value
+        for key, value in vars(self).items():
+            name, before = key.removeprefix("_"), origin.attributes.get(key)
+            is_list = isinstance(value, list | tuple | dict)
+            if value is before or (is_list and repr(value) == repr(before)):
+                continue
+            is_property = getattr(getattr(type(self), name, None), "fset", None)
+            if (name in settings and name == key) or (is_ours(type(self)) and is_property):
+                settings[name] = getattr(self, name)
         return settings
 
     @classmethod

@@ -8,7 +8,7 @@ from renom_like import models as _models
 from renom_like.keras import _lookup, activations, losses, metrics, ops
 from renom_like.keras._model import Model, Path
 from renom_like.keras._variable import Variable
-from renom_like.saving._encoder import KERAS_FUNCTIONS
+from renom_like.saving._values import KERAS_FUNCTIONS
 
 __all__ = [
     "get_custom_objects",

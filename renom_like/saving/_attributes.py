@@ -28,7 +28,15 @@ PYTHON_TYPES = {each.__name__: each for each in (bool, int, float, str, list, di
 # A layer's switches are saved with a whole model, unless they are off.
 SWITCHES = ("inference", "auto_update", "_prevent_update")
 # An optimiser's attributes that _optimizers.py deals with by name.
-OPTIMIZERS_OWN = ("_origin", "_schedule", "_states", "_gpu_steps", "_accumulated", "_loss_scale")
+OPTIMIZERS_OWN = (
+    "_origin",
+    "_schedule",
+    "_states",
+    "_gpu_steps",
+    "_accumulated",
+    "_loss_scale",
+    "_updated",
+)
 
 
 def is_numbers(value: Any) -> bool:

@@ -12,10 +12,11 @@ from renom_like.core._node import Node
 from renom_like.layers._base import Layer
 from renom_like.layers._replicas import ATTRIBUTE
 from renom_like.saving._decoder import Decoder
-from renom_like.saving._encoder import Encoder, library_name
+from renom_like.saving._encoder import Encoder
 from renom_like.saving._files import placed_in
 from renom_like.saving._records import Record, every_path
 from renom_like.saving._sizing import cloning
+from renom_like.saving._values import library_name
 
 
 class _InMemory(Encoder):

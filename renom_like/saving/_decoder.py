@@ -19,6 +19,7 @@ import numpy as np
 from renom_like import _dtypes, _parts
 from renom_like._functions import FUNCTIONS, blank_function, fill_function
 from renom_like._registry import BUILT_IN, Configurable, frozen, is_ours
+from renom_like._window import Window
 from renom_like.core import _arrays
 from renom_like.core._node import Node, Variable
 from renom_like.cuda._switches import is_cuda_active
@@ -27,17 +28,18 @@ from renom_like.errors import FileFormatError
 from renom_like.layers._base import Layer, Parametrized
 from renom_like.saving import _attributes
 from renom_like.saving._attributes import PYTHON_TYPES, is_same, is_settable
-from renom_like.saving._encoder import (
-    KERAS_FUNCTIONS,
-    MOST_DEPTH,
-    SEQUENTIAL,
-    STANDARD,
-    built_in_functions,
-)
+from renom_like.saving._encoder import SEQUENTIAL
 from renom_like.saving._generators import generator_from
 from renom_like.saving._members import made_by
 from renom_like.saving._records import Record
 from renom_like.saving._sizing import cloning, resize_for, size_for
+from renom_like.saving._values import (
+    KERAS_FUNCTIONS,
+    MOST_DEPTH,
+    MOST_VALUES,
+    STANDARD,
+    built_in_functions,
+)
 
 TOO_DEEP = f"Its description is nested over {MOST_DEPTH} deep, or refers to itself."
 
@@ -53,6 +55,9 @@ class Decoder:
         self._objects = description["objects"]
         self._arrays = arrays
         self._made: dict[int, Any] = {}
+        # The number of parts in the value that is being decoded, and in each object.
+        self._size = 0
+        self._sizes: dict[int, int] = {}
         self._unfinished: deque[int] = deque()
         # Version 1 lists neither switches nor regularisers, nor what plain objects hold.
         self._is_first_version = description.get("version") == "1"
@@ -88,6 +93,7 @@ class Decoder:
         if depth > MOST_DEPTH:
             raise FileFormatError(TOO_DEEP)
         if isinstance(value, list):
+            self._count(len(value))
             return [self.decode(each, depth + 1) for each in value]
         if not isinstance(value, dict):
             return value
@@ -107,7 +113,12 @@ class Decoder:
             case "bytes":
                 return content.encode("latin-1")
             case "range":
-                return range(*self.decode(content, depth))
+                self._count(len(numbers := range(*self.decode(content, depth))))
+                return numbers
+            case "window":
+                size, stride, before, after, dilation = content
+                padding = list(zip(before, after, strict=True))
+                return Window.of(len(size), size, stride, padding, dilation)
             case "complex":
                 real, imaginary = self.decode(content, depth)
                 return real + 1j * imaginary
@@ -119,6 +130,7 @@ class Decoder:
             case "deque":
                 return deque(self.decode(content[0], depth), content[1])
             case "dict":
+                self._count(len(content))
                 return {key: self.decode(each, depth + 1) for key, each in content.items()}
             case "pairs":
                 return dict(zip(*(self.decode(each, depth) for each in content), strict=True))
@@ -138,10 +150,21 @@ class Decoder:
                 name = content.removeprefix("numpy.")
                 return PYTHON_TYPES[name] if name == content else _dtypes.supported(name).type
             case "object":
-                return self._object(content)
+                outer, self._size = self._size, 0
+                made = self._object(content)
+                is_container = "value" in self._objects[content]
+                size, self._size = self._sizes.setdefault(content, self._size), outer
+                self._count(size if is_container else 0)
+                return made
             case "named":
                 return self._named(content)
         raise FileFormatError(f"Its description has a value of the unknown kind {kind!r}.")
+
+    def _count(self, values: int) -> None:
+        """Containers that hold each other twice could fill the memory of whoever copies them."""
+        self._size += values
+        if self._size > MOST_VALUES:
+            raise FileFormatError(f"A value in it has over {MOST_VALUES:,} parts.")
 
     def _named(self, name: str) -> Any:
         if name in STANDARD:
@@ -191,7 +214,9 @@ class Decoder:
             # A constructor that is given this layer may look at its weights' shapes.
             if (record := self.records[entry["layer"]])["as_made"] or "built_with" in record:
                 size_for(made, record)
-        self._made_by.pop(position, None)
+        # Building has added members, and constructing it again may have dropped some.
+        if (earlier := self._made_by.pop(position, None)) and is_ours(type(made)):
+            self._made_by[position] = earlier | made_by(made)
         for member in self._members.get(position, ()):
             self._object(member)
         return made
@@ -249,12 +274,25 @@ class Decoder:
 
     def _as_named(self, entry: dict[str, Any], found: Any) -> Any:
         """A member that only its constructor can make, or else `custom_objects`."""
-        name = entry.get("name")
-        if name is None or isinstance(found, Configurable):
-            kind = type(found)
-            fits = name in (None, kind.__name__) or (self.custom_objects or {}).get(name) is kind
-            return self._required(entry, found if fits else None)
+        name, kind = entry.get("name"), type(found)
+        if name is None:
+            return self._required(entry, found)
+        if isinstance(found, Configurable) and (
+            name == kind.__name__ or (self.custom_objects or {}).get(name) is kind
+        ):
+            return found
+        if "call" in entry:
+            name, args, kwargs = self.decode(entry["call"])
+            return _construct(name, self._class(name), args, kwargs)
+        if "layer" in entry or isinstance(found, Configurable):
+            return self._required(entry, None)
         return found if getattr(found, "__name__", None) == name else self._named(name)
+
+    def _class(self, name: str) -> Any:
+        kind = self._named(name)
+        if not (isinstance(kind, type) and issubclass(kind, Configurable)):
+            raise FileFormatError(f"It calls {name}, but {kind!r} is no class that a model holds.")
+        return kind
 
     def _plain_object(self, position: int, entry: dict[str, Any], found: Any) -> Any:
         """A new one, since the constructor may have taken one that the script shares."""
@@ -289,9 +327,7 @@ class Decoder:
 
     def _constructed(self, position: int, entry: dict[str, Any], found: Any) -> Any:
         """A member is constructed again, in its place, if it was given other arguments."""
-        name, kind = entry["class"], self._named(entry["class"])
-        if not (isinstance(kind, type) and issubclass(kind, Configurable)):
-            raise FileFormatError(f"It calls {name}, but {kind!r} is no class that a model holds.")
+        kind = self._class(entry["class"])
         if "member" in entry:
             self._made_by[position] = made_by(found) if isinstance(found, Configurable) else {}
         if is_there := type(found) is kind:
@@ -299,29 +335,13 @@ class Decoder:
         args = tuple(self.decode(each) for each in entry["args"])
         kwargs = {key: self.decode(each) for key, each in entry["kwargs"].items()}
         if is_there and is_same((args, kwargs), (found._origin.args, found._origin.kwargs)):
-            return found
-        try:
-            if not is_ours(kind):
-                return kind(*args, **kwargs)
-            made: Any = kind.__new__(kind, *args, **kwargs)
-            if is_there:
-                vars(found).clear()
-                vars(found).update(vars(made))
-                made = found
-            # The arguments could claim any size, so the weights that the file holds size it.
-            if isinstance(made, Parametrized):
-                vars(made)["_build"] = lambda input_size: None
-            made.__init__(*args, **kwargs)
-            vars(made).pop("_build", None)
-            made._origin.attributes.pop("_build", None)
-            return made
-        except Exception as error:
-            raise FileFormatError(
-                f"{name} could not be made from its saved arguments: {error!r}"
-            ) from error
+            record = self.records[entry["layer"]] if "layer" in entry else {}
+            if vars(found).get("_built_with") in (None, record.get("built_with")):
+                return found
+        return _construct(entry["class"], kind, args, kwargs, found if is_there else None)
 
     def _finish(self, position: int) -> None:
-        made, entry = self._made[position], self._objects[position]
+        made, entry, self._size = self._made[position], self._objects[position], 0
         values = self._attributes(made, entry.get("changes", {}))
         deleted = self._attributes(made, dict.fromkeys(entry.get("deleted", ())))
         if not self._is_first_version:
@@ -343,6 +363,29 @@ class Decoder:
                     setattr(made, name, is_on)
             penalties = entry.get("regularizers", {})
             self._regularizers.append((made, {k: self.decode(v) for k, v in penalties.items()}))
+
+
+def _construct(name: str, kind: Any, args: Any, kwargs: dict[str, Any], place: Any = None) -> Any:
+    """One of the library's objects may be made in the `place` of another of its class."""
+    try:
+        if not is_ours(kind):
+            return kind(*args, **kwargs)
+        made = kind.__new__(kind, *args, **kwargs)
+        if place is not None:
+            vars(place).clear()
+            vars(place).update(vars(made))
+            made = place
+        # The arguments could claim any size, so the weights that the file holds size it.
+        if isinstance(made, Parametrized):
+            vars(made)["_build"] = lambda input_size: None
+        made.__init__(*args, **kwargs)
+        vars(made).pop("_build", None)
+        made._origin.attributes.pop("_build", None)
+        return made
+    except Exception as error:
+        raise FileFormatError(
+            f"{name} could not be made from its saved arguments: {error!r}"
+        ) from error
 
 
 def _from_library(key: str) -> Any:

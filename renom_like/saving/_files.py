@@ -61,7 +61,7 @@ def _refuse_unbuilt(model: Any, path: Path, whole: bool) -> None:
     Some layers are never used, so the file decides whether weights are missing.
     """
     count = len(model._parameters())
-    if count and (model._inputs is not None or not any(map(is_unbuilt, model.iter_models()))):
+    if model._inputs is not None or (count and not any(map(is_unbuilt, model.iter_models()))):
         return
     advice = "Call it once first, or give it the size of its input."
     if not (whole or count) and hasattr(model, "built") and not model.built:  # as in Keras

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Iterator
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from renom_like._parts import renumbered
 from renom_like._registry import is_ours
 from renom_like.core._node import Variable
 from renom_like.errors import FileFormatError
@@ -75,25 +75,6 @@ def _users_state(place: str, optimizer: Optimizer, by_id: dict[int, Any]) -> dic
     return {"attributes": attributes, "tables": {}, "ids": ids}
 
 
-def _renumbered(value: Any, ids: dict[int, int], placed: dict[int, Any]) -> Any:
-    """With the model's Variables and their ids, in the place of the file's."""
-    if type(value) is int:
-        return ids.get(value, value)
-    if isinstance(value, Variable):
-        return placed.get(id(value), value)
-    if isinstance(value, dict):
-        table = copy.copy(value)  # it may be a defaultdict
-        table.clear()
-        for key, each in _renumbered(list(value.items()), ids, placed):
-            table[key] = each
-        return table
-    if isinstance(value, SimpleNamespace):
-        return type(value)(**_renumbered(vars(value), ids, placed))
-    if type(value) in (list, tuple, set):
-        return type(value)(_renumbered(each, ids, placed) for each in value)
-    return value
-
-
 def restore(model: Layer, states: dict[str, Any], placed: dict[int, Any]) -> None:
     """`placed` gives the model's Variable for each of the file's, by id. All or none changes."""
     optimizers = optimizers_of(model)
@@ -134,7 +115,7 @@ def _restore(optimizer: Optimizer, state: dict[str, Any], placed: dict[int, Any]
     optimizer._accumulated = [(placed[id(v)], total) for v, total in state["accumulated"]]
     vars(optimizer).pop("_loss_scale", None)
     ids = {key: id(placed[id(variable)]) for variable, key in state.get("ids", ())}
-    attributes = _renumbered(state["attributes"], ids, placed)
+    attributes = renumbered(state["attributes"], ids, placed)
     vars(optimizer).update(attributes, **{} if scale is None else {"_loss_scale": scale})
     for name, pairs in state["tables"].items():  # in version 1
         present = vars(optimizer).get(name)  # it may be a defaultdict

@@ -350,6 +350,75 @@ def test_a_clone_has_new_weights_and_statistics(name):
         assert not np.any(getattr(layer, "moving_mean", getattr(layer, "_mov_mean", 0)))
 
 
+class Options(dict):
+    def __init__(self, **options):
+        super().__init__(options)
+        self.__dict__ = self
+
+
+class Padded(rm.Conv2d):
+    def __init__(self):
+        super().__init__(np.random.randint(2, 99), filter=1, padding=np.random.randint(9))
+
+
+class Stage(rm.Model):
+    def __init__(self, width):
+        self.dense = rm.Dense(width)
+        self.gain = rm.Variable(normal(np.random.randint(2, 99)))
+        self.options = Options(k=np.random.rand())
+
+    def forward(self, x):
+        return self.dense(x) * rm.sum(self.gain) * self.options.k
+
+
+class Deep(rm.Model):
+    def __init__(self):
+        self.image = Padded()
+        self.stages = rm.Sequential([Stage(3) for _ in range(np.random.randint(1, 20))])
+        self.compile(rm.Adam(), lambda y, t, k=np.random.rand(): rm.sum(y) * k)  # noqa: B008
+
+    def forward(self, x):
+        return self.stages(rm.flatten(self.image(x[:, :, None, None])))
+
+
+class Wired(keras.Model):
+    def __init__(self):
+        x, hidden = keras.Input((4,)), layers.Dense(np.random.randint(2, 99))
+        inner = keras.Sequential([keras.Input((4,)), hidden, layers.Dense(2)])
+        super().__init__(x, inner(x) * np.random.rand())
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", [Deep, Wired])
+def test_a_structure_that_is_drawn_at_random(kind, seed, tmp_path):
+    np.random.seed(seed)
+    with rm.use_cuda(False):
+        model = kind()
+        expected = model(X)
+        loaded = reloaded(reloaded(model, tmp_path, kind, Stage), tmp_path, kind, Stage)
+        same_bits([loaded(X), cloned(model, tmp_path)(X)], [expected, expected])
+        if kind is Deep:
+            trains_alike(model, loaded, X, Y)
+
+
+@pytest.mark.parametrize(
+    ("made", "name"),
+    [
+        (regularizers.L2, "l2"),
+        (keras.losses.Huber, "delta"),
+        (keras.metrics.BinaryAccuracy, "threshold"),
+        (keras.initializers.RandomNormal, "stddev"),
+        (keras.optimizers.Adam, "beta_1"),
+        (keras.optimizers.Adam, "clipnorm"),
+        (keras.optimizers.AdamW, "weight_decay"),
+    ],
+)
+def test_get_config_has_the_present_settings(made, name):
+    edited = made()
+    setattr(edited, name, 0.25)
+    assert getattr(made.from_config(edited.get_config()), name) == 0.25
+
+
 SHARED = types.SimpleNamespace(k=1.0)
 
 

@@ -67,7 +67,34 @@ def twice_at_each_level(header, description):
     description["model"] = inner
 
 
+def lists_held_twice(header, description):
+    objects, inner = description["objects"], 0
+    for _ in range(30):
+        objects.append({"value": [inner, inner]})
+        inner = {"object": len(objects) - 1}
+    entry_of(description, "rm.Dense")["changes"] = {"note": inner}
+
+
+def generator(header, description):
+    state = {"bit_generator": "default_rng", "state": {"dict": {}}}
+    description["objects"].append({"generator": ["Generator", {"dict": state}]})
+    entry_of(description, "rm.Dense")["args"] = [{"object": len(description["objects"]) - 1}]
+
+
+def plain_object(name):
+    def alter(header, description):
+        description["objects"].append({"name": name, "entries": [], "state": {}})
+        entry_of(description, "rm.Dense")["args"] = [{"object": len(description["objects"]) - 1}]
+
+    return alter
+
+
 ALTERED = {
+    "lists held twice": (lists_held_twice, "parts"),
+    "huge range": (dense(args=[{"range": [0, 10**12, 1]}]), "parts"),
+    "generator": (generator, "not one of NumPy's"),
+    "plain object by path": (plain_object("python.os.system"), "imports nothing"),
+    "layer as a plain object": (plain_object("rm.Dense"), "no plain class"),
     "class path": (dense(**{"class": "planted.Layer"}), "imports nothing"),
     "module": (dense(**{"class": "planted"}), "custom_objects"),
     "function path": (dense(args=[{"named": "planted.run"}]), "imports nothing"),

@@ -5,7 +5,7 @@ import pytest
 
 import renom_like as rm
 from renom_like._registry import BUILT_IN
-from renom_like.saving._encoder import built_in_functions
+from renom_like.saving._values import built_in_functions
 from renom_like.utility import initializer
 from tests.saving.support import reloaded, same_bits, same_weights, trains_alike
 from tests.support import normal
