@@ -4,6 +4,7 @@ bfloat16 comes from ml_dtypes, which takes ten times as long to import as NumPy.
 imports it, so no module does that at its own import, and checks use `is_bfloat16`.
 """
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -152,8 +153,21 @@ def summed_in(exact: np.dtype) -> np.dtype:
     return np.result_type(exact, UINT32 if exact.kind == "u" else INT32)
 
 
+def _has_masked(value: Any) -> bool:
+    """Whether it is a masked array that hides a value, or a list of rows with one among them."""
+    rows = value if isinstance(value, list | tuple) else (value,)
+    if np.ma.MaskedArray not in set(map(type, rows)) and not isinstance(value, np.ma.MaskedArray):
+        return False
+    return any(np.ma.is_masked(each) for each in rows if isinstance(each, np.ma.MaskedArray))
+
+
 def as_numbers(value: Any, name: str = "An array") -> np.ndarray:
     """`value` as an ndarray of real numbers, without a copy where it is one already."""
+    if type(value) is not np.ndarray and "numpy.ma" in sys.modules and _has_masked(value):
+        raise ValueError(
+            f"{name} is a masked array, whose masked values would count like any others. Use its "
+            ".filled(0), and leave targets out with sample_weight=~np.ma.getmaskarray(y)."
+        )
     try:
         array = np.asarray(value)
     except ValueError as error:
