@@ -105,7 +105,7 @@ class Op(Node):
         if mode.trace or _mixed.state.narrow is not None:
             return cls._apply_in_full(given, settings)
         key: tuple[Any, ...] = cls, is_cuda_active(), config.precision, config.use_cudnn
-        inputs, values, is_live, barrier = [], [], False, None
+        inputs, values, is_live, barrier, source = [], [], False, None, None
         for each in given:
             if isinstance(each, Node):
                 array = each._data
@@ -117,6 +117,7 @@ class Op(Node):
                     key += array.dtype, array.shape, type(array)
                 inputs.append(array)
                 is_live, barrier = is_live or each._is_live, barrier or each._barrier
+                source = source or each._source
             else:
                 key += (type(each),)
                 inputs.append(each)
@@ -140,6 +141,8 @@ class Op(Node):
         if is_live and mode.recording and cls._differentiable:
             self._keep(given, inputs, extra, common, settings)
             self._is_prepared = True
+        elif source and mode.recording and cls._differentiable:
+            self._source = source
         if barrier and mode.recording and cls._differentiable:
             self._barrier = barrier
         return self
@@ -179,6 +182,8 @@ class Op(Node):
                 self._keep(operands, inputs, extra, common, settings)
                 if arrays is not inputs:
                     self._narrowed = arrays
+            elif cls._differentiable and mode.recording:
+                self._source = next((node._source for node in nodes if node._source), None)
         for node in nodes:
             if node._barrier and mode.recording and cls._differentiable:
                 self._barrier = node._barrier
@@ -313,7 +318,7 @@ def constant(value: Any, floats: Any = None) -> Node:
         return as_constant(value.copy())
     array = as_operand(value)
     node = Node(array, array.dtype if _dtypes.is_exact(array.dtype) else floats)
-    node._constant = True
+    node._constant, node._source = True, None
     return node
 
 
