@@ -109,8 +109,10 @@ def gan(task: Task, clock: Clock) -> int:
 
 
 def main(task: Task) -> None:
-    # With a platform named, JAX fails rather than fall back to the CPU.
-    jax.config.update("jax_platforms", "cpu" if task.rehearsal else "cuda,cpu")
+    if task.rehearsal:
+        jax.config.update("jax_platforms", "cpu")
+    elif jax.default_backend() != "gpu":
+        raise RuntimeError('JAX has only the CPU. It needs "jax[cuda13]" or "jax[cuda12]".')
     clock = Clock(task, lambda x, y: (keras_models.channels_last(x), y), not task.rehearsal)
     keras.utils.set_random_seed(0)
     clock.report((gan if task.name == "gan" else classifier)(task, clock))

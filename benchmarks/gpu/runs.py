@@ -23,7 +23,7 @@ from benchmarks.workloads import WORKLOADS, Task
 
 ROOT = Path(__file__).parents[2]
 # A part is one workload. With the build before it, it stays within 8 minutes.
-PART_SECONDS = 370
+PART_SECONDS = 360
 # Where the contenders and the driver keep what they have compiled. JAX keeps nothing unless told.
 CACHES = (
     "RENOM_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "PYTORCH_KERNEL_CACHE_PATH",
@@ -184,7 +184,8 @@ def checked(output: str) -> Result:
         return {"failure": (errors or lines)[-1].strip()[:300]}
     result = json.loads(reports[-1])
     try:
-        check_learning(result["losses"])
+        if "kernels" not in result:  # a profile is too short to tell
+            check_learning(result["losses"])
     except FailedError as error:
         return {"failure": str(error)}
     return result

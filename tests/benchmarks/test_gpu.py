@@ -32,7 +32,8 @@ def scripts(monkeypatch):
 
     def command_of(run, rehearsal):
         scripts["started"].append(run)
-        return ["sh", "-c", scripts.get(run) or reporting(kernels=[KERNEL])]
+        usual = reporting(kernels=[KERNEL]) if run.contender == PROFILED else reporting()
+        return ["sh", "-c", scripts.get(run, usual)]
 
     monkeypatch.setattr(runs, "command_of", command_of)
     monkeypatch.setattr(runs, "version_of", lambda package: "1.0")
