@@ -67,7 +67,8 @@ def attributes_for(layer: Any, name: str, value: Any) -> dict[str, Any]:
     if name.endswith("_regularizer"):
         value = regularizers.get(value)
         for key in layer._roles.get(name.removesuffix("_regularizer"), ()):
-            layer.params[key].regularizer = value
+            if key in layer.params:
+                layer.params[key].regularizer = value
     if name.endswith("_regularizer") or not is_ours(type(layer)):
         return {name: value}
     made = vars(type(layer)(**layer.get_config() | {name: value}))
@@ -103,15 +104,17 @@ def present_settings(layer: Any, passed: dict[str, Any]) -> dict[str, Any]:
     """Those that stand in the place of the arguments that its constructor was `passed`."""
     own, made, known = vars(layer), layer._origin.attributes, names_of(type(layer))
     is_built_in, settings = is_ours(type(layer).__init__), {}
-    for name in known if is_built_in else passed:
+    takes_any = signature_of(type(layer).__init__).takes_any
+    for name in known if is_built_in else dict.fromkeys([*passed, *known * takes_any]):
         if name not in own or name not in made:
             continue
         is_unchanged = _is_same(own[name], made[name])
         if name.endswith("_initializer") and is_unchanged and name in passed:
             continue
         # A constructor of the user's may keep something else under an argument's name.
-        is_setting = is_built_in or _is_same(made[name], passed[name])
-        if is_setting or (name in known and (not is_unchanged or name.endswith("_regularizer"))):
+        is_setting = is_built_in or (name in passed and _is_same(made[name], passed[name]))
+        may_differ = not is_unchanged or (name in passed and name.endswith("_regularizer"))
+        if is_setting or (name in known and may_differ):
             settings[name] = own[name]
     named = (name for name in settings if name in known and name.endswith("activation"))
     return settings | {name: activations.serialize(settings[name]) for name in named}

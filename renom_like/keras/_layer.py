@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import re
+import types
 import warnings
 from collections.abc import Callable
 from typing import Any, Self
@@ -21,7 +22,7 @@ from renom_like.core._op import argument, constant
 from renom_like.core._protocol import _users_stack_level
 from renom_like.cuda.gpuvalue import GPUValue
 from renom_like.errors import ShapeError
-from renom_like.keras import _editing, _masks, _symbolic, _trees, regularizers
+from renom_like.keras import _editing, _masks, _ordering, _symbolic, _trees, regularizers
 from renom_like.keras._calling import context, following, signature_of
 from renom_like.keras._checks import refuse_others
 from renom_like.keras._lookup import lacking, only_defaults
@@ -37,6 +38,7 @@ from renom_like.keras._symbolic import (
 )
 from renom_like.keras._weights import _Weighty
 from renom_like.layers import _base
+from renom_like.layers._holders import PLAIN
 from renom_like.metrics import Metric
 from renom_like.operation._numeric import cast
 
@@ -113,8 +115,8 @@ class Layer(_Weighty):
 
     _KEY_PREFIX = "keras.layers."
     _UNSAVED = (*_base.Layer._UNSAVED, "built", "_built_with", "_calls", "_follows_switches")
-    # The constructor would choose another.
-    _ALWAYS_SAVED: tuple[str, ...] = ("name",)
+    # The constructor and `build` may choose others.
+    _ALWAYS_SAVED: tuple[str, ...] = ("name", "_given")
 
     activity_regularizer: Any = None
     # The shapes that it was built with: `build`'s arguments and keywords.
@@ -134,6 +136,9 @@ class Layer(_Weighty):
             raise TypeError(
                 f"{cls.__name__} defines forward, which is what runs `call` here. Rename it."
             )
+        if isinstance(method := vars(cls).get("inference"), types.FunctionType):
+            # `fit` and `predict` set an attribute of that name, which `_is_inference` reads.
+            cls.inference = property(method.__get__, lambda self, value: None)
         if "build" in vars(cls):
             cls.build = _building(vars(cls)["build"])  # type: ignore[method-assign]
 
@@ -155,6 +160,7 @@ class Layer(_Weighty):
         only_defaults(self, autocast=(autocast, True))
         if name is not None and (not isinstance(name, str) or "/" in name):
             raise ValueError(f"A layer's name is a string with no '/', not {name!r}.")
+        vars(self).setdefault("_given", ())
         self.name = name or automatic_name(type(self).__name__)
         self._trainable = flag("trainable", trainable)
         self.activity_regularizer = regularizers.get(activity_regularizer)
@@ -168,7 +174,12 @@ class Layer(_Weighty):
             attributes = _editing.attributes_for(self, name, value)
             value = attributes.pop(name)
             vars(self).update(attributes)
+        may_hold = not (self.built or type(value) in PLAIN)
+        if may_hold:
+            _ordering.note_members(self, by_age=True)
         super().__setattr__(name, value)
+        if may_hold:
+            _ordering.note_members(self, by_age=False)
 
     def _checked_dtype(self, dtype: Any) -> str:
         dtype = dtype["config"]["name"] if isinstance(dtype, dict) else dtype  # as Keras writes it
@@ -282,8 +293,12 @@ class Layer(_Weighty):
         if given is not None:
             return given
         if not context.is_inside and self._follows_switches and self.auto_update:
-            return not self.inference
+            return not self._is_inference
         return context.training
+
+    @property
+    def _is_inference(self) -> bool:
+        return bool(vars(_base.Layer)["inference"].__get__(self))
 
     def _library_layers(self) -> list[_base.Layer]:
         """Its children that are not Keras's. Of the built-in layers, only one has any."""
@@ -343,6 +358,7 @@ class Layer(_Weighty):
         return not self.built and (not has_none or "layer" in vars(self))
 
     def _note_built(self, args: Any, kwargs: dict[str, Any]) -> None:
+        _ordering.note_members(self, by_age=True)
         self.built, self._built_with = True, (args, kwargs)
         if not self._trainable:  # its children may have been made since
             self.trainable = False

@@ -16,7 +16,7 @@ from renom_like._paths import local_path
 from renom_like._registry import is_ours
 from renom_like.core._node import Node
 from renom_like.errors import ShapeError
-from renom_like.keras import _graph, _summary, _trees
+from renom_like.keras import _graph, _ordering, _summary, _trees
 from renom_like.keras._calling import signature_of
 from renom_like.keras._checks import one_of, refuse
 from renom_like.keras._compiling import compile_arguments
@@ -208,7 +208,8 @@ class Model(Layer, models.Model):
     def layers(self) -> list[Any]:
         """Its children. Those of a functional model are in Keras's order."""
         self._wired()
-        return list({id(each): each for _, each in self.get_model_children()}.values())
+        children = _ordering.as_given(self, self.get_model_children())
+        return list({id(each): each for each in children}.values())
 
     def get_layer(self, name: str | None = None, index: int | None = None) -> Any:
         """One of the `layers`, by its name or by its position."""
@@ -286,7 +287,7 @@ class Model(Layer, models.Model):
     def _reported_loss(self, x: Any, y: Any, y_pred: Any, sample_weight: Any) -> Node:
         is_users = getattr(self.compute_loss, "__func__", None) is not Model.compute_loss
         asks = "training" in signature_of(type(self).compute_loss).names
-        flags = {"training": not self.inference} if asks else {}
+        flags = {"training": not self._is_inference} if asks else {}
         loss = self.compute_loss(x, y, y_pred, sample_weight, **flags)
         if is_users or self._added_losses() or self._regularized():
             running = self._require_compiled("fit").running_loss
@@ -325,7 +326,7 @@ class Model(Layer, models.Model):
         return [] if self._graph is None else self.output_names
 
     def _as_arguments(self, x: Any) -> tuple[list[Any], dict[str, Any]]:
-        return [x], {"training": not self.inference}
+        return [x], {"training": not self._is_inference}
 
     def _takes_one_array(self) -> bool:
         if self._graph is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from renom_like.core._arrays import Placeholder
 from renom_like.core._node import Node, to_value
 from renom_like.core._op import constant
 from renom_like.errors import ShapeError
-from renom_like.keras import _symbolic, _trees, initializers, regularizers
+from renom_like.keras import _ordering, _symbolic, _trees, initializers, regularizers
 from renom_like.keras._calling import context
 from renom_like.keras._checks import refuse_others
 from renom_like.keras._lookup import only_defaults
@@ -27,6 +27,8 @@ from renom_like.operation import sum as total
 class _Weighty(_base.Layer):
     name: str
     built = False
+    # In a class of the user's, the names of its weights and children as it got them, until built.
+    _given: tuple[str, ...] = ()
     # For each role, such as "kernel", the names of the weights that its regulariser is for.
     _roles: dict[str, tuple[str, ...]] = {}  # noqa: RUF012  (replaced, and never changed)
 
@@ -57,6 +59,7 @@ class _Weighty(_base.Layer):
             weight = Variable(initializer, shape, dtype, trainable, key, _order=_order)
         weight.regularizer = regularizers.get(regularizer)
         self.params[key] = weight
+        _ordering.note_members(self, by_age=True)
         return weight
 
     add_variable = add_weight
@@ -85,19 +88,21 @@ class _Weighty(_base.Layer):
     @property
     def weights(self) -> list[Any]:
         """Each layer's own, with those made with trainable=False last, and then its children's."""
-        return self._sorted_weights(lambda each: getattr(each, "_is_state", False))
-
-    def _sorted_weights(self, is_last: Callable[[Node], bool]) -> list[Node]:
         found: list[Node] = []
-        for layer in self.iter_models():
-            found += sorted(layer._own_parameters().values(), key=is_last)
+        for layer in _ordering.layers_of(self):
+            own = _ordering.as_given(layer, layer._own_parameters().items())
+            found += sorted(own, key=lambda each: getattr(each, "_is_state", False))
             found += layer._statistics()
-        return list({id(each): each for each in found}.values())
+        return _distinct(found)
 
     def _from_frozen_last(self, arrays: Sequence[Any]) -> list[Any]:
-        """Puts in order the weights of an older backup, which has each layer's frozen ones last."""
-        stored = self._sorted_weights(lambda each: not getattr(each, "_auto_update", False))
-        by_id = dict(zip(map(id, stored), arrays, strict=True))
+        """Reorders the weights of an older backup, which go by attribute, frozen ones last."""
+        stored: list[Node] = []
+        for layer in self.iter_models():
+            own = layer._own_parameters().values()
+            stored += sorted(own, key=lambda each: not getattr(each, "_auto_update", False))
+            stored += layer._statistics()
+        by_id = dict(zip(map(id, _distinct(stored)), arrays, strict=True))
         return [by_id[id(each)] for each in self.weights]
 
     @property
@@ -171,6 +176,10 @@ class _Weighty(_base.Layer):
 
     def _penalties(self) -> list[Node]:
         return [total(each) if each.ndim else each for each in self.losses]
+
+
+def _distinct(weights: list[Node]) -> list[Node]:
+    return list({id(each): each for each in weights}.values())
 
 
 def _is_trained(weight: Node) -> bool:

@@ -172,3 +172,35 @@ def test_a_deep_functional_model_is_pickled_and_copied():
         assert_close(other(X[0, :, :2]), model(X[0, :, :2]), 0)
         assert other.output_shape == (None, 2)
         assert other.inputs[0] is not first
+
+
+class Scattered(keras.Model):
+    """Keras has its weights in the order of their sizes."""
+
+    def __init__(self):
+        super().__init__()
+        self.last, self.odd, self.even = None, [], []
+        self.first = keras.Variable(np.ones(1))
+        self.second = self.add_weight(shape=(2,))
+        for units in (3, 5):
+            self.odd.append(layers.Dense(units, use_bias=False))
+            self.even.append(layers.Dense(units + 1, use_bias=False))
+        later, sooner = (layers.Dense(units, use_bias=False) for units in (8, 7))
+        self.pair = {"z": sooner, "a": later}
+
+    def build(self, input_shape):
+        self.last = layers.Dense(10, use_bias=False)
+
+    def call(self, x):
+        return [each(x) for each in (self.last, *self.odd, *self.even, *self.pair.values())]
+
+
+def test_weights_come_in_the_order_in_which_a_layer_got_them(tmp_path):
+    model = Scattered()
+    model.odd.append(layers.Dense(9, use_bias=False))
+    model(X)
+    model.save(tmp_path / "m.keras")
+    loaded = keras.models.load_model(tmp_path / "m.keras", {"Scattered": Scattered})
+    for each in (model, loaded, copy.deepcopy(model), keras.models.clone_model(model)):
+        assert [weight.shape[-1] for weight in each.weights] == list(range(1, 11))
+        assert [layer.units for layer in each.layers] == list(range(3, 11))

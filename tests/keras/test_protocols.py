@@ -217,3 +217,26 @@ def test_an_attribute_that_the_library_uses_is_refused(name, value):
 
     with pytest.raises(AttributeError, match=f"attribute called {name}.*Rename it"):
         Own()(ONE)
+
+
+def test_a_model_may_have_methods_called_train_and_inference(tmp_path):
+    class Own(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.dense = layers.Dense(1, kernel_initializer="zeros")
+
+        def call(self, x):
+            return self.dense(x)
+
+        def train(self, x, y):
+            self.compile("sgd", "mse")
+            self.fit(x, y, verbose=0)
+
+        def inference(self, x):
+            return self.predict(x, verbose=0)
+
+    model = Own()
+    model.train(ONE, ONE)
+    model.save(tmp_path / "m.keras")
+    loaded = keras.models.load_model(tmp_path / "m.keras", {"Own": Own})
+    assert loaded.inference(ONE).item() == model.inference(ONE).item() == pytest.approx(0.04)
