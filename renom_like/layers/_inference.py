@@ -49,6 +49,8 @@ def _cut_earlier_calls(model: Any, output: Any, start: int) -> None:
                 continue
             seen.add(id(each))
             if isinstance(each, Variable):
+                if each._is_live and each._layer is not None:
+                    return  # a part of the model is in training
                 has_attribute |= each._is_live
                 variables += [each] if each._is_trained else []
             elif each._recorded:

@@ -263,6 +263,23 @@ def test_what_has_no_gradient_is_read_as_numpy_would(device):
     assert list(range(rm.Node(2, np.int32))) == [0, 1]
 
 
+def test_a_step_may_copy_weights_and_log_outputs(device):
+    class Following(Pooled):
+        def train_step(self, data):
+            logs = super().train_step(data)
+            twin.set_weights([self.head.params.w, self.head.params.b])
+            return logs
+
+        def compute_metrics(self, x, y, y_pred):
+            return {"median": np.median(np.asarray(y_pred))}
+
+    model, twin = Following(lambda h: h.mean(1) + keras.Variable(h).max(1)), rm.Dense(1, 4)
+    model.compile("sgd", "mse")
+    before = model.predict(IDS)
+    assert_close(model.fit(IDS, Y, verbose=0).history["median"], [np.median(before)])
+    assert_close(twin.params.w, model.head.params.w)
+
+
 def test_a_users_op_gets_numpys_results(device):
     class Centred(rm.UnaryOp):
         @classmethod

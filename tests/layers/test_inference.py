@@ -78,6 +78,8 @@ def test_what_can_be_differentiated_outside_train(device):
     assert_close(gain_gradient(model, rm.Variable(X), 3), thrice)
     with pytest.raises(RuntimeError, match=r"model\.train\(\).*stop_gradient"):
         gain_gradient(model, X, 3)
+    model.cell.set_auto_update(True)
+    assert_close(gain_gradient(model, X, 3), thrice)
 
 
 def test_training_goes_on_from_the_state_that_inference_left(device):
