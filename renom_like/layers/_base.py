@@ -107,7 +107,6 @@ class Layer(Watched, Replicable, Configurable):
     _prevent_update: Any = Switch(False)
     _has_live_input: Any = Switch(False)
     _trainable = True
-    _READ_LATE: tuple[str, ...] = ()
     # The attributes of its class that hold layers or Variables. Each object takes them as its own.
     _OF_CLASS: frozenset[str] = frozenset()
     # A new layer, or a copy, has a plain mapping here until `params` is first read.

@@ -290,7 +290,7 @@ def _check(program: Program, batch: Any) -> None:
     for check in program.checks:
         if type(batch) is Rows:
             batch.source.check(*check)
-            if not getattr(batch.source, "may_change_in_epoch", False):
+            if not batch.source.may_change_in_epoch:
                 continue
         node = _batches.arrays_of(batch)[check.position]
         if node._gpu is None or getattr(check.function, "takes_gpu_arrays", False):

@@ -76,7 +76,7 @@ def resident_for(rows: Rows, device: Device) -> Resident | None:
     Batches that a callback may write to at any step are not kept either.
     """
     source = rows.source
-    if getattr(source, "may_change_in_epoch", False):
+    if source.may_change_in_epoch:
         return None
     room: _Room | None = source.residents.get(device)
     try:
