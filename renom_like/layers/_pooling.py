@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import threading
+import weakref
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from renom_like import cpu
@@ -75,10 +76,10 @@ class MaxPool(pool_base):
 
 
 class _History(threading.local):
-    """The result's shape and the `_unpooling` of this thread's latest average poolings."""
+    """This thread's latest average poolings: the result's shape, `_unpooling` and the model."""
 
     def __init__(self) -> None:
-        self.poolings: collections.deque[tuple[Shape, Any]] = collections.deque(maxlen=256)
+        self.poolings: collections.deque[tuple[Shape, Any, Any]] = collections.deque(maxlen=256)
 
 
 history = _History()
@@ -93,7 +94,8 @@ class AveragePool(pool_base):
     def _apply(cls, *given: Any, **settings: Any) -> Self:
         self = super()._apply(*given, **settings)
         self._unpooling = given[0].shape[2:], settings["window"]
-        history.poolings.appendleft((self.shape, self._unpooling))
+        model = None if mode.model is None else weakref.ref(mode.model)
+        history.poolings.appendleft((self.shape, self._unpooling, model))
         return self
 
     _oper_cpu = staticmethod(cpu.average_pool)

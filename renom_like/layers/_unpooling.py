@@ -97,9 +97,16 @@ def _nearest_average(x: Node) -> tuple[Any, Window]:
         if isinstance(node, AveragePool) and node._unpooling and node.shape == x.shape:
             return node._unpooling
     # Ops that are not recorded keep no operands, so there the latest stands for the nearest.
-    for shape, unpooling in history.poolings:
-        if shape == x.shape:
-            return unpooling
+    found = [(each, by and by()) for shape, each, by in history.poolings if shape == x.shape]
+    # One that keeps the size may follow another. Two that do not are in different branches.
+    windows = {w for (size, w), model in found if model is mode.model and size != x.shape[2:]}
+    if mode.model is not None and len(windows) > 1:
+        raise ShapeError(
+            f"x has shape {x.shape}, to which this model pools with several windows. Pass the "
+            "right pooling's result as prev_pool."
+        )
+    if found:
+        return found[0][0]
     raise ShapeError(
         f"x has shape {x.shape}, and no average pooling with a result of that shape led to it. "
         "Pass the pooling's result as prev_pool."

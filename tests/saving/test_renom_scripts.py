@@ -73,3 +73,17 @@ def test_the_unpooling_functions_and_maxout_with_no_axis(device):
 def test_a_split_along_an_axis_that_is_not_there(gpu, axis):
     with pytest.raises(IndexError, match=f"no axis {axis}"):
         rm.GPUValue(normal(2, 2)).split(2, axis)
+
+
+class Branches(rm.Model):
+    def forward(self, x):
+        first, _ = rm.average_pool2d(x, 2, 2), rm.average_pool2d(x, 3, 1)
+        return rm.average_unpool2d(first * 1)
+
+
+def test_unpooling_never_takes_the_window_of_another_branch():
+    x = normal(1, 1, 4, 4)
+    expected = x.reshape(2, 2, 2, 2).mean((1, 3)).repeat(2, 0).repeat(2, 1) / 4
+    assert_close(Branches()(rm.Variable(x))[0, 0], expected)
+    with pytest.raises(rm.ShapeError, match="prev_pool"):
+        Branches()(x)
