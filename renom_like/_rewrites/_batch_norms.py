@@ -86,7 +86,6 @@ def _is_batch_norm(step: Step) -> bool:
         and x.size > w.size
         and x.dtype == step.output.dtype
         and settings["axes"] in ((0,), _layout.all_but_channels(x.ndim))
-        and settings["centred"]
         and settings["epsilon"] > 0
         and not settings["margin"]
     )

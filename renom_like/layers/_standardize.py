@@ -39,7 +39,6 @@ _standardized_gradient = Formula(
     "standardize_gradient",
 )
 _times = Formula(lambda dy, gain: dy * gain, "standardize_by_gradient")
-_about_zero = Formula(lambda mean, variance, n: (0, n * (variance + mean * mean)), "about_zero")
 _tracked = Formula(
     lambda old_mean, old_variance, mean, variance, keep, take, take_unbiased: (
         keep * old_mean + take * mean,
@@ -90,9 +89,8 @@ def _output(x: Array, mean: Array, gain: Array, b: Array) -> Array:
 class Standardize(ArrayOp):
     """With the statistics of x itself over `axes`.
 
-    Unless `centred`, the mean counts as 0 and the variance is the sum of the squares, so x is
-    divided by its norm. A recorded call moves the running statistics that `track` gives, also
-    when it is run from a trace.
+    A recorded call moves the running statistics that `track` gives, also when it is run from a
+    trace.
     """
 
     _uncast = (1, 2)
@@ -105,12 +103,9 @@ class Standardize(ArrayOp):
         axes: Shape,
         epsilon: float = 0.0,
         margin: float = 0.0,
-        centred: bool = True,
         track: Track | None = None,
     ) -> Self:
-        return cls._apply(
-            x, w, b, axes=axes, epsilon=epsilon, margin=margin, centred=centred, track=track
-        )
+        return cls._apply(x, w, b, axes=axes, epsilon=epsilon, margin=margin, track=track)
 
     @staticmethod
     def _shape(x: Shape, w: Shape | None, b: Shape | None, axes: Shape, **_: Any) -> Shape:
@@ -118,13 +113,10 @@ class Standardize(ArrayOp):
 
     @classmethod
     def _forward(
-        cls, x: Array, w: Array, b: Array, axes: Shape, epsilon: float, margin: float,
-        centred: bool, **_: Any,
-    ) -> tuple[Array, Array]:  # fmt: skip
+        cls, x: Array, w: Array, b: Array, axes: Shape, epsilon: float, margin: float, **_: Any
+    ) -> tuple[Array, Array]:
         statistics = moments(x, axes)
         mean, variance = halves(statistics)
-        if not centred:
-            _about_zero(mean, variance, float(count_of(x.shape, axes)), out=(mean, variance))
         return _output(x, mean, _gain(variance, w, epsilon, margin), b), statistics
 
     def _keep(
@@ -136,19 +128,16 @@ class Standardize(ArrayOp):
             settings["track"](self._device, count).move(*halves(extra))
 
     def _backward(
-        self, dy: Array, saved: Saved, axes: Shape, epsilon: float, margin: float, centred: bool,
-        **_: Any,
-    ) -> Gradients:  # fmt: skip
+        self, dy: Array, saved: Saved, axes: Shape, epsilon: float, margin: float, **_: Any
+    ) -> Gradients:
         (x, w, _b), (mean, variance) = saved.inputs, halves(saved.extra)
         total, products = halves(gradient_sums(dy, x, mean, axes))
         dx = None
         if saved.wanted[0]:
-            share = 1 / max(count_of(x.shape, axes), 1) if centred else 1.0
+            share = 1 / max(count_of(x.shape, axes), 1)
             slope = _slope(variance, products, share, epsilon, margin)
             gain = _gain(variance, w, epsilon, margin)
-            dx = _standardized_gradient(
-                x, dy, mean, gain, total, share * centred, slope, dtype=x.dtype
-            )
+            dx = _standardized_gradient(x, dy, mean, gain, total, share, slope, dtype=x.dtype)
         return dx, _scaled(variance, products, epsilon, margin) if saved.wanted[1] else None, total
 
 
