@@ -81,7 +81,7 @@ def _are_held(variables: list[Variable], model: Any) -> bool:
     )
     strangers = set(map(id, variables))
     for holder in itertools.chain([model], (frame.f_locals.get("self") for frame in methods)):
-        if hasattr(type(holder), "iter_models"):
+        if holder is not None and hasattr(type(holder), "iter_models"):
             strangers -= set(map(id, holder._parameters()))
         if not strangers:
             return True
