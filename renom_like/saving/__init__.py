@@ -5,9 +5,7 @@ from renom_like.saving._files import (
     check_can_save,
     load_model,
     load_weights,
-    read_backup,
     save,
-    write_backup,
 )
 
 __all__ = [
@@ -15,8 +13,6 @@ __all__ = [
     "load_model",
     "load_weights",
     "plain_attributes",
-    "read_backup",
     "save",
     "set_attributes",
-    "write_backup",
 ]

@@ -26,6 +26,7 @@ from renom_like.cuda._switches import is_cuda_active
 from renom_like.cuda.gpuvalue import GPUValue
 from renom_like.errors import FileFormatError
 from renom_like.layers._base import Layer, Parametrized
+from renom_like.layers._replicas import ATTRIBUTE
 from renom_like.saving import _attributes
 from renom_like.saving._attributes import PYTHON_TYPES, is_same, is_settable
 from renom_like.saving._encoder import SEQUENTIAL
@@ -361,6 +362,7 @@ class Decoder:
             for name in _attributes.SWITCHES:
                 if (is_on := name in entry.get("switches", ())) or name in vars(made):
                     setattr(made, name, is_on)
+            _replace_misfit_attributes(made, self.records[entry["layer"]]["values"])
             penalties = entry.get("regularizers", {})
             self._regularizers.append((made, {k: self.decode(v) for k, v in penalties.items()}))
 
@@ -414,3 +416,12 @@ def _undo_changes(made: Any, but: Mapping[str, Any]) -> None:
             vars(made)[name] = frozen(before[name])
         elif name not in but:
             del vars(made)[name]
+
+
+def _replace_misfit_attributes(layer: Layer, values: dict[str, Any]) -> None:
+    """Its constructor has made a Variable of another shape this time."""
+    for name, weight in list(vars(layer).items()):
+        saved = values.get(ATTRIBUTE + name)
+        is_pair = isinstance(weight, Variable) and isinstance(saved, Variable)
+        if is_pair and saved.shape != weight.shape:
+            vars(layer)[name] = saved

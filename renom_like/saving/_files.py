@@ -1,4 +1,4 @@
-"""What the three kinds of file hold: weights alone, a whole model, and a backup of a run."""
+"""What the two kinds of file hold: weights alone, and a whole model."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from typing import Any, BinaryIO
 from renom_like._paths import FilePath, local_path
 from renom_like.core._node import Variable
 from renom_like.errors import CudaError, FileFormatError, ShapeError
-from renom_like.layers._base import Function, Layer
-from renom_like.saving import _attributes, _container, _hdf5, _optimizers
+from renom_like.layers._base import Layer
+from renom_like.saving import _container, _hdf5, _optimizers
 from renom_like.saving._atomic import refuse_protected, replacing
 from renom_like.saving._closures import refuse_hidden_weights
 from renom_like.saving._decoder import TOO_DEEP, Decoder
@@ -104,26 +104,6 @@ def check_can_save(model: Layer, folder: Path, path: Path, whole: bool) -> None:
         raise IsADirectoryError(f"Cannot save {path}: it is a folder. Give a file's name.")
 
 
-def _with_functions(model: Layer) -> Iterator[tuple[str, Any]]:
-    for path, layer in model.get_models("root"):
-        yield path, layer
-        yield from ((f"{path}.{n}", m) for n, m in layer._members() if isinstance(m, Function))
-
-
-def write_backup(model: Layer, path: Path, run: dict[str, Any]) -> None:
-    """The script makes the model again, so a backup has only data, and names no class."""
-    changes = {
-        place: {
-            name: value
-            for name, value in _attributes.changes_of(layer).items()
-            if _attributes.is_data(value) and _attributes.is_settable(layer, name)
-        }
-        for place, layer in _with_functions(model)
-    }
-    states = _optimizers.states_of(model)
-    _write(path, *_described(model, changes=changes, optimizers=states, run=run))
-
-
 @contextlib.contextmanager
 def _reading(path: FilePath) -> Iterator[BinaryIO]:
     """Whatever a file's contents cause is reported as a fault of that file."""
@@ -161,30 +141,6 @@ def load_weights(model: Layer, filepath: FilePath) -> None:
         records = _records_in(file)
         with Placement(every_path(model, records), records, exactly=False):
             pass
-
-
-@contextlib.contextmanager
-def read_backup(model: Layer, path: Path) -> Iterator[dict[str, Any]]:
-    """Gives the run's state. The model takes its own part if the block accepts that."""
-    try:
-        with _reading(path) as file:
-            decoder = Decoder(*_container.read(file))
-            if "run" not in decoder.description:
-                raise FileFormatError("It is a saved model, and not the backup of a run.")
-            changes, records = decoder.part("changes"), decoder.records
-            for place, layer in _with_functions(model):
-                if not all(_attributes.is_settable(layer, name) for name in changes.get(place, ())):
-                    raise FileFormatError(f"It sets what is no plain attribute of {place}.")
-            yield decoder.part("run")
-            with Placement(with_losses(model, records), records, exactly=True) as placement:
-                _optimizers.restore(model, decoder.part("optimizers"), placement.placed)
-            for place, layer in _with_functions(model):
-                _attributes.set_attributes(layer, changes.get(place, {}))
-            for each in model.iter_models():
-                each._hold_frozen()
-    except (FileFormatError, ShapeError) as error:
-        error.add_note(f"To start afresh, delete {path}.")
-        raise
 
 
 def load_model(filepath: FilePath, custom_objects: Mapping[str, Any], compile: bool) -> Any:

@@ -102,8 +102,6 @@ class Placement:
                 size_for(layer, record)
             if self._exactly and not record["as_made"]:
                 _drop_misfits(layer, record["values"])
-            if self._exactly:
-                _replace_misfit_attributes(layer, record["values"])
             problems += self._differences(path, layer, record)
             self._pairs.append((path, layer, record))
         return problems + [f"extra: {shown(p, name)}" for p in left for name in left[p]["values"]]
@@ -205,15 +203,6 @@ def _drop_misfits(layer: Layer, values: dict[str, Any]) -> None:
     for name, weight in list(layer.params.items()):
         if name not in values or values[name].shape != weight.shape:
             del layer.params[name]
-
-
-def _replace_misfit_attributes(layer: Layer, values: dict[str, Any]) -> None:
-    """Its constructor has made a Variable of another shape this time."""
-    for name, weight in list(vars(layer).items()):
-        saved = values.get(ATTRIBUTE + name)
-        is_pair = isinstance(weight, Variable) and isinstance(saved, Variable)
-        if is_pair and saved.shape != weight.shape:
-            vars(layer)[name] = saved
 
 
 def _is_numeric(value: Any) -> bool:
