@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import types
 import weakref
 from collections import deque
@@ -35,6 +36,8 @@ DEFAULT_INITIALIZER = GlorotNormal()
 # Importing `keras` sets it. `keras_form(layer, args, kwargs)` gives what to call in the place of a
 # layer that is called in Keras's ways, on symbolic tensors or with `training`; and else None.
 keras_form: Callable[..., Any] | None = None
+# A lock for each layer that is making its weights, by id.
+_being_built: dict[int, Any] = {}
 
 
 def call_layer(layer: Any, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -384,9 +387,18 @@ class Parametrized(Layer):
         if not hasattr(x, "shape"):
             x = as_operand(x, "x")
         self._check_input(x.shape)
-        if not self.params:
-            self._build(tuple(x.shape[1:]))
+        if not self.params or id(self) in _being_built:
+            self._build_once(tuple(x.shape[1:]))
         return self.forward(x, *args, **kwargs)
+
+    def _build_once(self, input_size: Shape) -> None:
+        """Of threads whose first calls meet, one makes the weights, and the others wait for it."""
+        with _being_built.setdefault(id(self), threading.RLock()):
+            try:
+                if not self.params:
+                    self._build(input_size)
+            finally:
+                _being_built.pop(id(self), None)
 
     def _build(self, input_size: Shape) -> None:
         try:

@@ -78,7 +78,7 @@ def _search_directly(
 
 def may_hold(value: Any) -> bool:
     """Whether it is a container or a plain object."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is np.ndarray:
         return value.dtype.hasobject
     return fields_of(kind) is not None or issubclass(kind, _CONTAINERS)
@@ -89,7 +89,8 @@ _CONTAINERS = (*_DIRECT, deque, set, frozenset, types.MappingProxyType)
 
 def _has_items_alone(value: Any) -> bool:
     is_keyed_plainly = not isinstance(value, dict) or PLAIN.issuperset(map(type, value))
-    return is_keyed_plainly and fields_of(type(value)) is None
+    kind: Any = type(value)
+    return is_keyed_plainly and fields_of(kind) is None
 
 
 def _search(holders: Entries, kinds: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:

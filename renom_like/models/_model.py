@@ -286,10 +286,9 @@ def _running(
         for feed in filter(None, feeds.values()):
             stack.enter_context(feed.running())
         callbacks = where.callbacks(given, ours, where.model, settings)
-        for kind, feed in feeds.items():
-            if feed is not None:
-                feed.source.may_change = any(map(runs_users_code, given))
-                feed.source.may_change_in_epoch = edits_between_steps(callbacks, kind)
+        for kind, source in ((kind, feed.source) for kind, feed in feeds.items() if feed):
+            source.may_change = any(map(runs_users_code, given))
+            source.may_change_in_epoch = edits_between_steps(callbacks, kind)
         stack.callback(callbacks.call, "_close")
         yield callbacks
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import numbers
+import weakref
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from renom_like import _changes, _dtypes, schedules
 from renom_like._layout import Shape
 from renom_like._mode import mode
+from renom_like._parts import renumbered
 from renom_like._registry import Configurable, is_ours
 from renom_like._settings import checked, whole_number
 from renom_like.core import _arrays
@@ -214,9 +216,21 @@ class Optimizer(Configurable):
         self._accumulated, self._batches = list(totals.values()), self._batches + 1
 
     def _update(self, variable: Variable, gradient: Array) -> None:
+        if "_updated" not in vars(self):
+            vars(self)["_updated"] = weakref.WeakValueDictionary()
+        vars(self)["_updated"][id(variable)] = variable
         device = _arrays.device_for((variable._data, gradient))
         with use_device(device.id if device else 0):
             descend(variable, self(Node._of(_arrays.copied(gradient)), variable))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A user's optimiser keeps its state by the ids of the Variables, which a copy's lack."""
+        return vars(self) | {"_updated": list(vars(self).get("_updated", {}).items())}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        updated = saved.pop("_updated", ())
+        vars(self).update(renumbered(saved, {key: id(each) for key, each in updated}, {}))
+        vars(self)["_updated"] = weakref.WeakValueDictionary({id(v): v for _, v in updated})
 
     # Saving
 

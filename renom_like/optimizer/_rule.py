@@ -193,8 +193,9 @@ class Rule(Optimizer):
         """A copy must find its state under the copies of the Variables, which have other ids."""
         pairs = [(owner(), state) for owner, state in self._states.values()]
         states = [pair for pair in pairs if pair[0] is not None]
-        return {**vars(self), "_states": states}
+        return super().__getstate__() | {"_states": states}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
-        vars(self).update(saved)
-        self._states = {id(each): (weakref.ref(each), state) for each, state in saved["_states"]}
+        states = saved.pop("_states")
+        super().__setstate__(saved)
+        self._states = {id(each): (weakref.ref(each), state) for each, state in states}

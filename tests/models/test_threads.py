@@ -3,6 +3,7 @@
 import copy
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -152,3 +153,14 @@ def test_a_copy_that_is_made_during_fit_is_not_left_in_training():
     model, copies = library(), []
     model.fit(X, Y, verbose=0, callbacks=after_batches(lambda: copies.append(copy.deepcopy(model))))
     assert not any(layer.auto_update for layer in copies[0].iter_models())
+
+
+def test_first_calls_that_meet_make_one_set_of_weights():
+    def slowly(shape):
+        time.sleep(0.02)
+        return np.random.randn(*shape)
+
+    model = rm.Sequential([rm.Dense(2, initializer=slowly)])
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda _: model.predict(X, verbose=0), range(2))
+    np.testing.assert_array_equal(first, second)
