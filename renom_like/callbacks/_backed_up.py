@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from renom_like.callbacks import _reach
 from renom_like.callbacks._base import Callback
 from renom_like.callbacks._beginnings import Beginning, Scalars
 from renom_like.callbacks._recipe import as_text
+from renom_like.core._node import Node, Variable
+from renom_like.layers._base import Layer, found_in
 from renom_like.saving import plain_attributes
 
 Entry = dict[str, Any]
@@ -36,8 +39,21 @@ class BackedUp:
             "settings": self._settings.values,
             "state": self.callback._state(),
             "scalars": self._scalars.changed(),
+            "weights": {path: each.as_ndarray() for path, each in self._weights().items()},
             "generators": _reach.states_of(_reach.generators_of(self.callback)),
         }
+
+    def _weights(self) -> dict[str, Node]:
+        """Its Variables and those of its own models, such as an average of the trained one."""
+        found: dict[str, Node] = {}
+        if self.callback._STATE is not None and is_ours(type(self.callback)):
+            return found
+        for path, each in found_in("", _reach.own_attributes(self.callback), Layer):
+            found |= {f"{path}.{k}": w for k, w in enumerate(each._parameters(True))}
+        reached = _reach.reached_from(self.callback, through_code=True)
+        found |= {path: each for path, each in reached if isinstance(each, Variable)}
+        trained = set(map(id, self.callback.model._parameters(True))) if found else ()
+        return {path: each for path, each in found.items() if id(each) not in trained}
 
     def changes(self, entry: Entry) -> dict[str, tuple[str, str]]:
         """The settings that differ, as they were and as they are."""
@@ -71,6 +87,16 @@ class BackedUp:
                 or (isinstance(value, np.ndarray) and value.size > 64)  # data, maybe drawn anew
             }
         )
+        weights = self._weights()
+        for path, values in entry.get("weights", {}).items():
+            if path in weights and weights[path].shape == values.shape:
+                weights[path].copy_from(values)
+            else:
+                warnings.warn(
+                    f"{self.kind} had weights in {path.strip('.')}, and resumes without them. "
+                    "Make them in its constructor or in on_train_begin.",
+                    stacklevel=2,
+                )
         _reach.set_states(_reach.generators_of(callback), entry.get("generators", {}))
 
     def close(self, may_go_on: bool) -> None:

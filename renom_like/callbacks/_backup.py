@@ -158,7 +158,9 @@ class _Backup:
             journal.restore(state[name])
         for member, entry in paired(self._callbacks, _entries(state)):
             member.restore(entry)
-        _reach.set_states(self._generators(), state.get("generators") or _first_generators(state))
+        _reach.set_states(
+            _reach.with_global(model), state.get("generators") or _first_generators(state)
+        )
 
     def save(self, epoch_logs: Any) -> None:
         run, model = self._run, self._model
@@ -176,14 +178,10 @@ class _Backup:
             "metrics": [saving.plain_attributes(each, variables=True) for each in model.metrics],
             "inner": [saving.plain_attributes(m, variables=True) for m in self._inner_metrics()],
             "callbacks": [each.entry() for each in self._callbacks],
-            "generators": _reach.states_of(self._generators()),
+            "generators": _reach.states_of(_reach.with_global(model)),
             **{name: journal.state() for name, journal in self._journals.items()},
         }
         _backup_file.write(model, self.stage.path, state)
-
-    def _generators(self) -> dict[str, Any]:
-        own = _reach.generators_of(self._model)
-        return {f"model.{path}": each for path, each in own.items()} | _reach.GLOBAL
 
     def _inner_metrics(self) -> list[Metric]:
         """Those that other metrics hold."""

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from renom_like import _changes
+from renom_like.callbacks._reach import own_attributes
+from renom_like.callbacks._recipe import is_order
 from renom_like.errors import FileFormatError
 from renom_like.layers._base import Function, Layer
 from renom_like.saving import _attributes, _container, _optimizers
@@ -31,8 +33,9 @@ def write(model: Layer, path: Path, run: dict[str, Any]) -> None:
         }
         for place, layer in _with_functions(model)
     }
-    for place, layer in model.get_models("root"):  # a stopped run may have frozen it since
-        changes[place]["_trainable"] = layer._trainable
+    for place, layer in model.get_models("root"):
+        changes[place]["_trainable"] = layer._trainable  # a stopped run may have frozen it since
+        changes[place] |= {name: v for name, v in own_attributes(layer).items() if is_order(v)}
     states = _optimizers.states_of(model)
     _write(path, *_described(model, changes=changes, optimizers=states, run=run))
 
@@ -62,8 +65,8 @@ def restore(model: Layer, path: Path) -> dict[str, Any]:
             _optimizers.restore(model, decoder.part("optimizers"), placement.placed)
     for place, layer in _with_functions(model):
         _attributes.set_attributes(layer, changes.get(place, {}))
+        _changes.note(layer)
+        _changes.note_edit(layer)
     for each in model.iter_models():
         each._hold_frozen()
-    _changes.note()
-    _changes.note_edit()
     return run

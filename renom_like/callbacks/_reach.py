@@ -128,14 +128,22 @@ def _globals_of(code: types.CodeType, scope: Mapping[str, Any]) -> Iterator[tupl
                 scopes.append(vars(value))
 
 
+def is_generator(value: Any) -> bool:
+    kinds = np.random.Generator, np.random.RandomState, random.Random, _random.OwnStream
+    return isinstance(value, kinds) and not isinstance(value, random.SystemRandom)
+
+
 def generators_of(root: Any) -> dict[str, Any]:
     """The random generators that it holds or names."""
-    kinds = np.random.Generator, np.random.RandomState, random.Random, _random.OwnStream
     return {
-        path: each
-        for path, each in reached_from(root, through_code=True)
-        if isinstance(each, kinds) and not isinstance(each, random.SystemRandom)
+        path: each for path, each in reached_from(root, through_code=True) if is_generator(each)
     }
+
+
+def with_global(root: Any) -> dict[str, Any]:
+    """The global generators, and then its own."""
+    own = generators_of(root).items()
+    return GLOBAL | {f"own.{path}": each for path, each in own if each not in GLOBAL.values()}
 
 
 def state_of(generator: Any) -> Any:

@@ -6,6 +6,7 @@ import functools
 import sys
 import types
 import zlib
+from collections import deque
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
@@ -23,7 +24,7 @@ from renom_like.saving._records import shown, with_losses
 Recipe = dict[str, str]
 # A name with this ending must be in both recipes. Any other may come with a release, or a build.
 KIND = " (kind)"
-_SCALARS = (type(None), bool, int, float, str, PurePath, np.generic)
+_SCALARS = (type(None), bool, int, float, str, bytes, PurePath, np.generic)
 _NUMBERS = (int, float, np.number)
 _PIECE = 1 << 22
 _MOST_SHOWN = 6
@@ -58,7 +59,8 @@ def as_text(value: Any) -> str:
     elif isinstance(value, types.SimpleNamespace):
         text = as_text(vars(value))
     else:
-        text = f"[{', '.join(map(as_text, value))}]" if hasattr(value, "__len__") else "an object"
+        is_sequence = isinstance(value, list | tuple | deque)
+        text = f"[{', '.join(map(as_text, value))}]" if is_sequence else name_of(value)
     return text if len(text) <= 80 else f"{text[:40]}... (checksum {zlib.crc32(text.encode())})"
 
 
@@ -66,24 +68,38 @@ def recipe_of(model: Any) -> Recipe:
     """Its layers, what is frozen, the settings of `compile`, and its optimisers."""
     recipe: Recipe = {}
     for path, layer in with_losses(model):
-        place = "the model" if path == "root" else shown(path, "").rstrip(".")
+        place = "model" if path == "root" else _shown(path, "").rstrip(".")
         recipe[place + KIND] = name_of(layer)
         recipe[f"{place}.trainable"] = repr(layer._trainable)
         for name, weight in layer._own_parameters().items():
             if isinstance(weight, Variable):
-                recipe[f"{shown(path, name)}.trainable"] = repr(bool(weight._auto_update))
+                is_trained = getattr(weight, "trainable", weight._auto_update)
+                recipe[f"{_shown(path, name)}.trainable"] = repr(bool(is_trained))
+        for name, member in layer._members():
+            if isinstance(member, Function):
+                recipe[_shown(path, name) + KIND] = name_of(member)
+                recipe.update(_attributes(_shown(path, name), member, False, 0))
         recipe.update(_attributes(place, layer, False, 0))
+        if graph := vars(layer).get("_graph"):  # a functional model of Keras's
+            wiring = as_text(graph | {"layers": None})
+            recipe[f"{place}'s connections"] = f"checksum {zlib.crc32(wiring.encode())}"
     for name in ("loss", "loss_weights", "metrics", "mixed_precision"):
         recipe.update(_described(name, model._compile_settings().get(name), True, 0))
     for place, optimizer in optimizers_of(model).items():
         recipe[place + KIND] = name_of(optimizer).replace("_Keras", "Keras's ")
-        numbers = optimizer._numbers_kept()
+        numbers = {
+            n: getattr(optimizer, n) for n in ("_clipnorm", "_global_clipnorm", "_clipvalue")
+        }
+        numbers |= optimizer._numbers_kept()
         for name in numbers.keys() - {"iterations", "_batches"}:
             shown_as = "learning_rate" if name == "_rate" else name.lstrip("_")
             recipe[f"{place}.{shown_as}"] = as_text(numbers[name])
-        recipe[f"{place}.clipping"] = as_text(optimizer._clipping())
         recipe.update(_described(f"{place}.schedule", optimizer._schedule, True, 0))
     return recipe
+
+
+def _shown(path: str, name: str) -> str:
+    return shown(path, name).replace("_layers.", "layers.")
 
 
 def _attributes(place: str, owner: Any, is_compiled: bool, depth: int) -> Iterator[Any]:
@@ -95,13 +111,13 @@ def _attributes(place: str, owner: Any, is_compiled: bool, depth: int) -> Iterat
 
 
 def _described(place: str, value: Any, is_compiled: bool, depth: int) -> Iterator[Any]:
-    """A layer's arrays and lists of numbers are left out: a backup brings them back as weights."""
+    """A layer's arrays and orders may be drawn, so a backup brings them back as weights."""
     if depth > 8 or isinstance(value, Layer | Variable):
         return
-    if isinstance(value, _SCALARS):
+    if not is_compiled and (isinstance(value, np.ndarray | Node | Function) or is_order(value)):
+        return
+    if isinstance(value, (*_SCALARS, np.ndarray, Node)) or _is_list_of_numbers(value):
         yield place, as_text(value)
-    elif isinstance(value, np.ndarray | Node) or _is_list_of_numbers(value):
-        yield from [(place, as_text(value))] if is_compiled else ()
     elif isinstance(value, list | tuple | dict):
         yield place, f"{len(value)} item{'s' * (len(value) != 1)}"
         items: Any = value.items() if isinstance(value, dict) else enumerate(value)
@@ -116,10 +132,20 @@ def _described(place: str, value: Any, is_compiled: bool, depth: int) -> Iterato
         if isinstance(value, Metric):  # its attributes are those of a pass
             parts = {"args": value._origin.args, **value._origin.kwargs}
             yield from list(_described(place, parts, True, depth + 1))[1:]
-        elif isinstance(value, Function) or (isinstance(value, Configurable) and _is_fixed(value)):
+        elif isinstance(value, Configurable) and _is_fixed(value):
             yield from _attributes(place, value, is_compiled, depth)
         elif isinstance(value, types.FunctionType) and is_compiled and is_users(value):
             yield from _code_of(place, value)
+
+
+def is_order(value: Any) -> bool:
+    """Whether it is a list or an array that holds each of 0 to n - 1 once."""
+    if isinstance(value, list) and value and isinstance(value[0], int | np.integer):
+        value = np.array([each if isinstance(each, int | np.integer) else -1 for each in value])
+    if not isinstance(value, np.ndarray) or value.ndim != 1 or value.dtype.kind not in "iu":
+        return False
+    is_in_range = value.flags.writeable and value.max(initial=0) == len(value) - 1
+    return is_in_range and np.array_equal(np.sort(value), np.arange(len(value)))
 
 
 def _is_fixed(value: Configurable) -> bool:

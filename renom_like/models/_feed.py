@@ -70,7 +70,7 @@ class Feed:
         self.is_needed_at_rest: Callable[[], bool] = lambda: False
         self._read = Reader(source)
         self._worker: _Worker | None = None
-        self._is_fetching = self._has_stepped = False
+        self._is_fetching = self._has_stepped = self._is_searched = False
         # The ids of the random generators that each side draws from.
         self._by_source: set[int] = {_NUMPY} if source.shuffle and self._goes_round else set()
         self._by_steps: set[int] = set()
@@ -126,19 +126,23 @@ class Feed:
                 worker.start(functools.partial(self._fetch, done, self._by_steps))
             with _noting_draws(self._by_steps) if is_watched else _NOTHING:
                 yield batch
-            if is_watched:
-                is_watched = not self._has_stepped and self._after_first_step()
-                overlaps = not is_watched and self._by_steps.isdisjoint(self._by_source)
+            if is_watched and not self._has_stepped and _NUMPY in self._by_steps:
+                self._by_steps.remove(_NUMPY)  # that may have been for the weights: watch the next
+            elif is_watched:
+                is_watched, overlaps = False, self._may_overlap()
+            self._has_stepped = True
 
-    def _after_first_step(self) -> bool:
-        """Whether the next must be watched instead, since this one may have drawn the weights."""
-        self._has_stepped, has_drawn = True, _NUMPY in self._by_steps
-        self._by_steps.discard(_NUMPY)
-        # Code may name a generator that it seldom draws from.
-        self._by_source.update(map(id, _reach.generators_of(self.source.data).values()))
-        for each in self.consumers:
-            self._by_steps.update(map(id, _reach.generators_of(each).values()))
-        return has_drawn
+    def _may_overlap(self) -> bool:
+        """Code may seldom draw from a generator that it names, or may change the source itself."""
+        data = self.source.data
+        if not self._is_searched:
+            self._is_searched = True
+            self._by_source.update(map(id, _reach.generators_of(data).values()))
+            self._by_source.update([id(data)] * (data is not None))
+            for consumer in self.consumers:
+                reached = (each for _, each in _reach.reached_from(consumer, through_code=True))
+                self._by_steps.update(id(e) for e in reached if e is data or _reach.is_generator(e))
+        return self._by_steps.isdisjoint(self._by_source)
 
     def _fetch(self, done: int, beside: set[int] | None = None) -> Any:
         read = self._read

@@ -13,7 +13,7 @@ import numpy as np
 
 from renom_like.callbacks import _reach
 from renom_like.callbacks._beginnings import Beginning, Scalars, notes_on
-from renom_like.callbacks._recipe import Recipe, as_text, checksum
+from renom_like.callbacks._recipe import Recipe, as_text, checksum, is_order
 from renom_like.models._sources import ArraySource, Reader, Source
 
 # How many of the latest batches keep their random state, when others draw between all of them.
@@ -29,11 +29,7 @@ class Journal(Reader):
         super().__init__(source)
         self._entries: list[list[Any]] = []
         self._limit = _MOST_STATES
-        self._generators = _reach.GLOBAL | {
-            f"data.{path}": each
-            for path, each in _reach.generators_of(source.data).items()
-            if each not in _reach.GLOBAL.values()
-        }
+        self._generators = _reach.with_global(source.data)
         # Each generator as the source's latest draw left it.
         self._left: dict[str, Any] = {}
         self._scalars = Scalars(source.data)
@@ -180,10 +176,10 @@ def _recipe_of(source: Source) -> Recipe:
     recipe = {"shuffle": repr(source.shuffle)}
     recipe["class_weight"] = as_text(source.class_weight and source.class_weight.weights)
     recipe["batch_size"] = repr(source.batch_size)
-    recipe["the data"] = "batches"
+    recipe["data"] = "batches"
     if isinstance(source, ArraySource):
         arrays = dict(source.samples.named())
-        recipe["the data"] = ", ".join(arrays)
+        recipe["data"] = ", ".join(arrays)
         for name, array in arrays.items():
             digest = checksum(array, _ON_DISK if source.is_slow else np.inf)
             recipe[name] = f"{array.dtype} of shape {array.shape}, checksum {digest}"
@@ -204,25 +200,16 @@ class _Sums:
                 if self._known.get(path, (None,))[0] != sample:
                     total = array.view(f"u{array.itemsize}").sum(dtype=np.uint64)
                     self._known[path] = sample, f"of shape {array.shape}, checksum {total}"
-                found[f"the data's {path}"] = self._known[path][1]
+                found[f"data.{path}"] = self._known[path][1]
         return found
 
 
 def _sequences_of(data: Any) -> tuple[dict[str, Any], dict[str, str]]:
-    """Its attributes that hold each of 0 to n - 1 once, and a sample of its other sequences."""
+    """Its attributes that are orders, and a sample of each of its other sequences."""
     orders, others = {}, {}
     for name, value in _reach.own_attributes(data).items():
-        if _is_order(value):
+        if is_order(value):
             orders[name] = value
         elif isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim):
             others[name] = as_text(value[:: len(value) // 64 + 1])
     return orders, others
-
-
-def _is_order(value: Any) -> bool:
-    if isinstance(value, list) and value and isinstance(value[0], int | np.integer):
-        value = np.array([each if isinstance(each, int | np.integer) else -1 for each in value])
-    if not isinstance(value, np.ndarray) or value.ndim != 1 or value.dtype.kind not in "iu":
-        return False
-    is_in_range = value.flags.writeable and value.max(initial=0) == len(value) - 1
-    return is_in_range and np.array_equal(np.sort(value), np.arange(len(value)))

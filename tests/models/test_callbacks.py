@@ -159,8 +159,7 @@ def events_in(folder):
     """A record is a length, its checksum, the event and its checksum."""
     from tensorboardX.proto.event_pb2 import Event
 
-    (path,) = folder.iterdir()
-    data, events = path.read_bytes(), []
+    data, events = b"".join(path.read_bytes() for path in sorted(folder.iterdir())), []
     while data:
         (size,) = struct.unpack_from("<Q", data)
         event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]

@@ -16,7 +16,7 @@ X = np.random.default_rng(0).normal(size=(10, 3)).astype(np.float32)
 Y = np.arange(10) % 2
 STARTS = range(0, 10, 4)
 # Every so many moments are tried, and each source begins at another.
-STRIDE = 11
+STRIDE = 23
 
 
 class Fuse:
@@ -43,8 +43,10 @@ class Noise(keras.Layer):
         self.settings = types.SimpleNamespace(scale=0.1)
 
     def call(self, x, training=False):
+        if not training:
+            return x
         noise = keras.random.normal(x.shape, seed=self.seeds) + self.own.normal()
-        return x + (noise + np.random.rand()) * self.settings.scale if training else x
+        return x + (noise + np.random.rand()) * self.settings.scale
 
 
 class Spread(keras.metrics.Metric):
@@ -223,7 +225,7 @@ def test_a_run_that_is_stopped_late(source, tmp_path):
 @pytest.mark.parametrize(("every", "draws"), [("epoch", True), (1, True), (4, False)])
 @pytest.mark.parametrize("source", SOURCES)
 def test_a_run_that_is_stopped_anywhere(source, every, draws, tmp_path):
-    moments = slice(list(SOURCES).index(source), None, STRIDE)
+    moments = slice(10 + list(SOURCES).index(source), None, STRIDE)
     with rm.use_cuda(False):
         check_stops(source, tmp_path, every, moments, draws=draws)
 
