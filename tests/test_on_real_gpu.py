@@ -55,6 +55,7 @@ def words(path):
     return {test.partition("::")[2] or test: each["word"] for test, each in outcomes.items()}
 
 
+@pytest.mark.full
 @pytest.mark.simulated
 def test_it_refuses_the_simulated_device_and_a_machine_with_no_gpu():
     assert "refuses to run on the simulated device" in run_python(PYTEST, succeeds=False).stderr
@@ -109,6 +110,13 @@ def test_the_likeliest_come_first_and_the_sanitizer_judges_a_sample(plant, tmp_p
 def test_a_failed_check_fails_the_run(check, passed, tmp_path, monkeypatch):
     monkeypatch.setattr(runner, "CHECK", [check])
     assert runner.run_all(tmp_path, ["true"], [], 1, None) is passed
+
+
+def test_a_sanitizer_that_hangs_fails_the_run_and_does_not_hold_it(plant, tmp_path, monkeypatch):
+    plant({"sanitizer": "#!/bin/sh\nsleep 600"})
+    (tmp_path / "sanitizer").chmod(0o755)
+    monkeypatch.setattr(runner, "SIDE_SECONDS", 0.3)
+    assert not runner.run_all(tmp_path, ["true"], [], 1, tmp_path / "sanitizer")
 
 
 def test_a_device_that_the_sanitizer_refuses_is_no_failure(run, capsys):

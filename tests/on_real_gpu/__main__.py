@@ -38,7 +38,8 @@ SANITIZED_WORKERS = 3
 # Each worker has a context and the libraries' code on the card, and may start a process that has
 # too. The largest test, `check` and the sanitizer's workers need the reserve.
 WORKER_BYTES, RESERVED_BYTES = 2 << 30, 8 << 30
-CHECK_SECONDS = 300
+# `check` and the sanitizer have failed if they take longer. The tests themselves have no deadline.
+SIDE_SECONDS = 360
 MOST_CAUSES = 25
 GOOD = {"PASSED", "SKIPPED"}
 
@@ -80,7 +81,7 @@ class Run:
     def wait(self, seconds):
         """The exit status, or None if it still runs."""
         with contextlib.suppress(subprocess.TimeoutExpired):
-            return self.process.wait(seconds)
+            return self.process.wait(max(seconds, 0))
 
     def follow(self):
         """Waits for pytest, and says now and then how far it is."""
@@ -117,7 +118,7 @@ def summarize(run, status):
             causes[each.get("cause", NOT_RUN)].append(test)
     for cause, tests in sorted(causes.items(), key=lambda pair: -len(pair[1]))[:MOST_CAUSES]:
         print(f"{len(tests)} x {cause}", *(f"    {test}" for test in tests[:3]), sep="\n")
-    if status and not causes:
+    if status != 0 and not causes:
         print(run.log.read_text(errors="replace")[-2000:])
     print(f"{run.name}: {tally(outcomes)}; exit status {status}. See {run.log}", flush=True)
     return status == 0 and not causes
@@ -143,7 +144,7 @@ def run_all(folder, pytest, selection, workers, sanitizer):
     with contextlib.ExitStack() as stack:
         check, tests, sanitized = (Run(stack, folder, k) for k in ("check", "tests", "sanitizer"))
         check.start(CHECK)
-        checked_by = time.monotonic() + CHECK_SECONDS
+        deadline = time.monotonic() + SIDE_SECONDS
         if sanitizer:
             sample = [f"-n{min(workers, SANITIZED_WORKERS)}", f"--sample={SAMPLE}"]
             sanitized.start_pytest(
@@ -152,7 +153,7 @@ def run_all(folder, pytest, selection, workers, sanitizer):
         status = None
         try:
             status = run_tests(tests, [*pytest, f"-n{workers}"], selection)
-            check.wait(max(checked_by - time.monotonic(), 0))
+            check.wait(deadline - time.monotonic())
         finally:  # a run that is stopped still says what it found
             print(check.log.read_text(errors="replace"))
             print(f"check: exit status {check.wait(0)}\n")
@@ -160,7 +161,8 @@ def run_all(folder, pytest, selection, workers, sanitizer):
         if not sanitizer:
             print("sanitizer: skipped.")
             return passed
-        return summarize_sanitizer(sanitized, sanitized.follow()) and passed
+        status = sanitized.wait(deadline - time.monotonic())
+        return summarize_sanitizer(sanitized, status) and passed
 
 
 def print_costs(folder, seconds, workers):
