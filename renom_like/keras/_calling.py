@@ -22,6 +22,8 @@ class _Context(threading.local):
     steps: int | None = None
     # Inside a `compute_output_shape` of the user's, which may call the base's.
     states_shapes = False
+    # Whether the latest `Model.compute_loss` added any `losses`.
+    has_penalties = False
 
     def __init__(self) -> None:
         # What each layer's `add_loss` was given in this thread's latest call.

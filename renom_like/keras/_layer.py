@@ -114,7 +114,10 @@ class Layer(_Weighty):
     """A subclass defines `call`, and makes its weights with `add_weight`, usually in `build`."""
 
     _KEY_PREFIX = "keras.layers."
-    _UNSAVED = (*_base.Layer._UNSAVED, "built", "_built_with", "_calls", "_follows_switches")
+    _UNSAVED = (
+        *_base.Layer._UNSAVED,
+        *("built", "_built_with", "_calls", "_follows_switches", "_roles", "_given"),
+    )
     # The constructor and `build` may choose others.
     _ALWAYS_SAVED: tuple[str, ...] = ("name", "_given")
 
@@ -194,8 +197,8 @@ class Layer(_Weighty):
     # What a subclass defines
 
     @on_request
-    def build(self, input_shape: Any = None) -> None:
-        """Make the weights. It runs before the first call, with None for unknown sizes."""
+    def build(self, *args: Any, **kwargs: Any) -> None:
+        """Make the weights. It is given the first call's shapes, with None for unknown sizes."""
         if type(self).build is Layer.build and not self.built:
             if any(each._lacks_weights() for each in self._layers_below() if each is not self):
                 warnings.warn(
@@ -203,7 +206,7 @@ class Layer(_Weighty):
                     "get their weights only at its first call. Define one that builds them.",
                     stacklevel=_users_stack_level(),
                 )
-            self._note_built((input_shape,), {})
+            self._note_built(args, kwargs)
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define call(self, inputs).")

@@ -17,7 +17,7 @@ from renom_like._registry import is_ours
 from renom_like.core._node import Node
 from renom_like.errors import ShapeError
 from renom_like.keras import _graph, _ordering, _summary, _trees
-from renom_like.keras._calling import signature_of
+from renom_like.keras._calling import context, signature_of
 from renom_like.keras._checks import one_of, refuse
 from renom_like.keras._compiling import compile_arguments
 from renom_like.keras._graph import Graph
@@ -280,6 +280,7 @@ class Model(Layer, models.Model):
     ) -> Node:
         """The compiled loss of one batch, plus the `losses`."""
         terms = self._penalties()
+        context.has_penalties = bool(terms)
         if self._require_compiled("compute_loss").arguments["loss"] is not None or not terms:
             terms.insert(0, super().compute_loss(x, y, y_pred, sample_weight))
         return functools.reduce(operator.add, terms)
@@ -289,7 +290,7 @@ class Model(Layer, models.Model):
         asks = "training" in signature_of(type(self).compute_loss).names
         flags = {"training": not self._is_inference} if asks else {}
         loss = self.compute_loss(x, y, y_pred, sample_weight, **flags)
-        if is_users or self._added_losses() or self._regularized():
+        if is_users or context.has_penalties:
             running = self._require_compiled("fit").running_loss
             running.add_batch(loss, len(_nests.leaves(x)[0]))
         self._forget_losses()

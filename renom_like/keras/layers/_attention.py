@@ -61,7 +61,7 @@ class MultiHeadAttention(_Dropping):
         self._declare("kernel", kernel_initializer, kernel_regularizer)
         self._declare("bias", bias_initializer, bias_regularizer)
 
-    def build(self, query_shape: Any, value_shape: Any, key_shape: Any = None) -> None:  # type: ignore[override]
+    def build(self, query_shape: Any, value_shape: Any, key_shape: Any = None) -> None:
         shapes = query_shape, key_shape or value_shape, value_shape
         for name, shape in zip(("query", "key", "value"), shapes, strict=True):
             self._check_rank(shape, _AXES)
