@@ -11,6 +11,7 @@ from renom_like.core._trace import Step
 
 # In the order in which they are applied.
 _REWRITES: list[Rewrite] = [
+    _cross_entropies.drop_unread_probabilities,
     _views.cancel_views,
     _products.fuse_dense,
     _products.fuse_convolutions,

@@ -7,14 +7,21 @@ from typing import Any
 from renom_like import _dtypes
 from renom_like._rewrites._flow import Flow
 from renom_like.core._node import Node, Variable
-from renom_like.core._operators import Div, Mul, NotEqual
+from renom_like.core._operators import Mul, NotEqual
 from renom_like.core._trace import Step
-from renom_like.layers._cross_entropy import ClippedLog, LabelTerms, OneHotTerms
+from renom_like.layers._activation import sigmoid
+from renom_like.layers._cross_entropy import LabelTerms, OneHotTerms
 from renom_like.layers._fused_cross_entropy import COUNT, TOTAL, Beside, FusedCrossEntropy
 from renom_like.layers._labels import IGNORED
 from renom_like.layers._loss import _Share
 from renom_like.layers._softmax import log_softmax, softmax
 from renom_like.operation._reductions import sum
+
+
+def drop_unread_probabilities(flow: Flow) -> None:
+    """A loss goes from the scores, which may leave a model's last softmax or sigmoid unread."""
+    is_read = lambda value: flow.is_kept(value) or flow.users(value)
+    flow.reset([s for s in flow.steps if s.op not in (softmax, sigmoid) or is_read(s.output)])
 
 
 def fuse_cross_entropies(flow: Flow) -> None:
@@ -37,23 +44,8 @@ def fuse_cross_entropies(flow: Flow) -> None:
 
 def _from_scores(flow: Flow, terms: Step) -> tuple[Node, list[Step]] | None:
     """The scores, and the steps that only serve to make log-probabilities of them."""
-    log = flow.sole_maker(terms.operands[0], log_softmax, ClippedLog)
-    if log is None:
-        return None
-    if log.op is log_softmax:
-        return (log.operands[0], [log]) if log.settings["axis"] == 1 else None
-    # Keras divides probabilities by their sum, which is 1 after a softmax.
-    quotient = flow.sole_maker(log.operands[0], Div)
-    row_sum = quotient and flow.sole_maker(quotient.operands[1], sum)
-    if not quotient or not row_sum or row_sum.operands[0] is not quotient.operands[0]:
-        return None
-    squash = flow.maker(quotient.operands[0])
-    if squash is None or squash.op is not softmax or squash.settings["axis"] != 1:
-        return None
-    if row_sum.settings["axes"] != (1,) or not row_sum.settings["keepdims"]:
-        return None
-    is_read = flow.is_kept(squash.output) or len(flow.users(squash.output)) > 2
-    return squash.operands[0], [*([] if is_read else [squash]), row_sum, quotient, log]
+    log = flow.sole_maker(terms.operands[0], log_softmax)
+    return (log.operands[0], [log]) if log is not None and log.settings["axis"] == 1 else None
 
 
 def _to_total(flow: Flow, terms: Step) -> tuple[Node | None, list[Step]] | None:
@@ -83,7 +75,7 @@ def _leads(weights: tuple[int, ...], values: tuple[int, ...]) -> bool:
 
 def _fuse_loss(flow: Flow, chain: list[Step], operands: tuple[Any, ...]) -> None:
     """Where the total is divided at once, the op does that too, and the total is read beside it."""
-    total, clipped = chain[-1], any(step.op is ClippedLog for step in chain)
+    total = chain[-1]
     place = flow.position(total)
     counting = _counting(flow, operands[1]) if operands[1].ndim < operands[0].ndim else []
     count = counting[-1].output if counting else None
@@ -97,11 +89,11 @@ def _fuse_loss(flow: Flow, chain: list[Step], operands: tuple[Any, ...]) -> None
     divisor = share.operands[1] if share else None
     if share and (type(divisor) is float or divisor is count):
         divisor = None if divisor is count else divisor
-        loss = flow.fuse([share], FusedCrossEntropy, operands, divisor=divisor, clipped=clipped)
+        loss = flow.fuse([share], FusedCrossEntropy, operands, divisor=divisor)
         anchor = flow.fuse(chain, Beside, (loss.output,), at=TOTAL)
         fused = [loss, anchor]
     else:
-        loss = anchor = flow.fuse(chain, FusedCrossEntropy, operands, divisor=1.0, clipped=clipped)
+        loss = anchor = flow.fuse(chain, FusedCrossEntropy, operands, divisor=1.0)
         fused = [loss]
     if counting:
         fused.append(flow.fuse(counting, Beside, (loss.output,), at=COUNT))

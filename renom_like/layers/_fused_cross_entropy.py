@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,16 +15,13 @@ from renom_like.core._arrays import Array, channels_last
 from renom_like.core._op import ArrayOp, Gradients, Op, Saved
 from renom_like.cuda._kernel import FULL_GRID, index_type, load_kernel, pack_width, share_rows
 from renom_like.layers._activation import gated
-from renom_like.layers._cross_entropy import EPSILON
-from renom_like.layers._labels import IGNORED, check_labels
+from renom_like.layers._labels import check_labels
 
 if TYPE_CHECKING:
     from renom_like.core._grads import Grads
 
 # The places of the total and of the number of labels that count, after the loss in memory.
 TOTAL, COUNT = 1, 2
-# The bounds of a log-probability, without and with Keras's clipping.
-_BOUNDS = (-math.inf, math.inf), (math.log(EPSILON), math.log1p(-EPSILON))
 # Up to this many blocks' work is done by one, which saves the launch that joins their sums.
 _BLOCKS_IN_TURN = 2
 
@@ -35,15 +31,13 @@ class FusedCrossEntropy(Op):
 
     The target is one-hot or holds labels. Neither it nor the weights, which may be None and have
     the labels' leading axes, gets a gradient. x is not empty. A divisor of None is the number of
-    labels that count. If `clipped`, probabilities are kept within Keras's bounds.
+    labels that count.
     """
 
     _uncast = (1, 2)
 
-    def __new__(
-        cls, x: Any, target: Any, weights: Any, divisor: float | None, clipped: bool
-    ) -> Self:
-        return cls._apply(x, target, weights, divisor=divisor, clipped=clipped)
+    def __new__(cls, x: Any, target: Any, weights: Any, divisor: float | None) -> Self:
+        return cls._apply(x, target, weights, divisor=divisor)
 
     @classmethod
     def _common_type(cls, operands: Sequence[Any]) -> np.dtype:
@@ -59,10 +53,10 @@ class FusedCrossEntropy(Op):
 
     @classmethod
     def _oper_cpu(
-        cls, x: Array, target: Array, weights: Array, divisor: float | None, clipped: bool
+        cls, x: Array, target: Array, weights: Array, divisor: float | None
     ) -> tuple[Array, Array]:
-        if clipped or target.ndim == x.ndim:
-            terms, gradient, count = _general_terms(x, target, *_BOUNDS[clipped])
+        if target.ndim == x.ndim:
+            terms, gradient, count = _one_hot_terms(x, target)
         else:
             try:
                 terms, gradient, count = cpu.softmax_cross_entropy(x, target)
@@ -81,7 +75,7 @@ class FusedCrossEntropy(Op):
         return results[0, ...], gradient
 
     def _backward_cpu(
-        self, context: Grads, dy: Array, saved: Saved, divisor: float | None, clipped: bool
+        self, context: Grads, dy: Array, saved: Saved, divisor: float | None
     ) -> Gradients:
         divisor = saved.output.base.item(COUNT) if divisor is None else divisor
         dx = saved.extra * (dy.item() / divisor if divisor > 0 else 0)
@@ -89,9 +83,9 @@ class FusedCrossEntropy(Op):
 
     @classmethod
     def _oper_gpu(
-        cls, x: Array, target: Array, weights: Array, divisor: float | None, clipped: bool
+        cls, x: Array, target: Array, weights: Array, divisor: float | None
     ) -> tuple[Array, Array]:
-        rows = _Rows(x, target, weights, divisor, clipped)
+        rows = _Rows(x, target, weights, divisor)
         blocks = min(rows.blocks, FULL_GRID) if rows.blocks > _BLOCKS_IN_TURN else 1
         kept, results = x._empty((rows.count, 3), rows.real), x._empty((3,), rows.real)
         parts = x._empty((blocks if blocks > 1 else 0, 2), rows.real)
@@ -131,30 +125,19 @@ class Beside(ArrayOp):
         return loss.base[at, ...] if type(loss) is np.ndarray else loss._view((), (), at)  # type: ignore[index]
 
 
-def _general_terms(
-    x: np.ndarray, target: np.ndarray, low: float, high: float
-) -> tuple[np.ndarray, np.ndarray, int]:
-    """`cpu.softmax_cross_entropy` for any target, with log-probabilities kept in [low, high]."""
-    count = x.size // x.shape[1]
-    if target.ndim < x.ndim:
-        check_labels(target, x.shape[1])
-        count = int(np.count_nonzero(target != IGNORED))
-        classes = np.arange(x.shape[1]).reshape(-1, *(1,) * (x.ndim - 2))
-        target = target.astype(np.intp)[:, None] == classes
+def _one_hot_terms(x: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    """`cpu.softmax_cross_entropy` for one-hot or soft targets."""
     log_p = cpu.softmax(x, 1, logarithm=True)
     with np.errstate(all="ignore"):
         target = target.astype(x.dtype)
-        terms = -gated(np.minimum(np.maximum(log_p, low), high), target).sum(1)
-        target[(log_p < low) | (log_p > high)] = 0
-        return terms, np.exp(log_p) * target.sum(1, keepdims=True) - target, count
+        gradient = np.exp(log_p) * target.sum(1, keepdims=True) - target
+        return -gated(log_p, target).sum(1), gradient, x.size // x.shape[1]
 
 
 class _Rows:
     """Launches the kernels of cross_entropy.cu."""
 
-    def __init__(
-        self, x: Array, target: Array, weights: Array, divisor: float | None, clipped: bool
-    ) -> None:
+    def __init__(self, x: Array, target: Array, weights: Array, divisor: float | None) -> None:
         self.x = x = channels_last(x)
         self.real, classes = _dtypes.computed_in(x.dtype), x.shape[1]
         self.count = x.size // classes
@@ -165,7 +148,7 @@ class _Rows:
         lanes, self.blocks = share_rows(self.count, classes // width)
         weights = x._empty((0,), self.real) if weights is None else weights._as(self.real)._dense()
         each = self.count // max(weights.size, 1)
-        self._first = x, target, weights, each, *_BOUNDS[clipped], self.divisor
+        self._first = x, target, weights, each, self.divisor
         self._last = self.count, classes, lanes
         self._definitions = {"T": x.dtype, "Target": target.dtype, "Real": self.real}
         self._definitions |= {"Index": index_type(x.size), "WIDTH": width, "ONE_HOT": int(one_hot)}

@@ -9,6 +9,7 @@ from renom_like._mode import mode
 from renom_like.core._node import Node
 from renom_like.layers._activation import sigmoid
 from renom_like.layers._ranges import Range
+from renom_like.layers._remembering import remembering
 from renom_like.layers._softmax import softmax
 
 
@@ -69,19 +70,17 @@ def probabilities(output: Node, allowed: Range | None) -> Node:
     return output
 
 
+def known_scores(output: Node, op: type, axis: int | None = None) -> Node | None:
+    """The scores that `op` makes probabilities of: the output itself, or what lies behind it."""
+    return output if squashing_due(output) is op else scores_of(output, op, axis)
+
+
 def refuse_squashing_twice(output: Node, op: type, loss: str, cure: str) -> None:
     if squashed_by(output) is op:
         raise ValueError(
             f"The model ends in {op.__name__}, which {loss} would apply again. Remove it from the "
             f"model, or {cure}."
         )
-
-
-def remembering(probabilities: Node, scores: Any, axis: int | None = None) -> Node:
-    """Let the result of softmax or sigmoid keep its scores, even if nothing is recorded."""
-    if isinstance(scores, Node) and not scores._changes:
-        vars(probabilities)["_scores"] = scores, None if axis is None else axis % scores.ndim
-    return probabilities
 
 
 def scores_of(output: Node, op: type, axis: int | None = None) -> Node | None:

@@ -1,11 +1,10 @@
 // Softmax cross entropy of the rows of (rows, classes) scores, summed. The targets are a row for
 // each if ONE_HOT, or else a label: -1 does not count, and a bad one is noted for the host to raise.
 //
-// Log-probabilities are kept within [low, high]; one that had to be moved passes no gradient.
 // `weights` is null, or has one weight for every `rows_per_weight` rows.
 #include "softmax.cuh"
 
-// What the forward pass leaves for a row. `mass` is the sum of the targets that pass a gradient.
+// What the forward pass leaves for a row. `mass` is the sum of its targets.
 struct Row {
     Normalizer softmax;
     Real mass;
@@ -40,15 +39,9 @@ __device__ Real weight_of(const Real* weights, Index row, Index rows_per_weight)
     return weights ? weights[row / rows_per_weight] : Real(1);
 }
 
-__device__ bool is_moved(Real log_p, Real low, Real high) { return log_p < low || log_p > high; }
-
-__device__ Real within(Real log_p, Real low, Real high) {
-    return log_p < low ? low : log_p > high ? high : log_p;
-}
-
 // One block finishes the sums. Several leave theirs in `parts`.
 extern "C" __global__ void cross_entropy(const T* x, const Target* targets, const Real* weights,
-                                         Index rows_per_weight, Real low, Real high, Real divisor,
+                                         Index rows_per_weight, Real divisor,
                                          Real* kept, Real* results, Real* parts, Index rows,
                                          Index classes, int32 lanes, LabelFault* fault) {
     Sums sums{};
@@ -61,8 +54,8 @@ extern "C" __global__ void cross_entropy(const T* x, const Target* targets, cons
                 const auto target = load_pack<Real, WIDTH>(targets + i);
                 FOR_PACK(k, WIDTH) {
                     const Real log_p = softmax.log_of(score[k]);
-                    if (target[k] != 0) term -= target[k] * within(log_p, low, high);
-                    if (!is_moved(log_p, low, high)) mass += target[k];
+                    if (target[k] != 0) term -= target[k] * log_p;
+                    mass += target[k];
                 }
             }
             term = row_sum(term, lanes);
@@ -74,8 +67,8 @@ extern "C" __global__ void cross_entropy(const T* x, const Target* targets, cons
             count = label != -1;
             if (label >= 0 && label < classes && label == floor(label)) {
                 const Real log_p = softmax.log_of(x[own.first + Index(label)]);
-                term = -within(log_p, low, high);
-                mass = !is_moved(log_p, low, high);
+                term = -log_p;
+                mass = 1;
             } else if (count) {
                 fault->note(label, classes);
             }
@@ -101,7 +94,7 @@ extern "C" __global__ void cross_entropy_total(const Real* parts, int32 count, R
 
 extern "C" __global__ void cross_entropy_gradient(const T* x, const Target* targets,
                                                   const Real* weights, Index rows_per_weight,
-                                                  Real low, Real high, Real divisor,
+                                                  Real divisor,
                                                   const Real* kept, const Real* results,
                                                   const Real* dy, T* dx, Index rows, Index classes,
                                                   int32 lanes) {
@@ -133,7 +126,6 @@ extern "C" __global__ void cross_entropy_gradient(const T* x, const Target* targ
             FOR_PACK(k, WIDTH) {
                 const Real log_p = softmax.log_of(value[k]);
                 if (!ONE_HOT) target[k] = i + k == hit;
-                if (ONE_HOT && is_moved(log_p, low, high)) target[k] = 0;
                 value[k] = (exp(log_p) * mass - target[k]) * factor;
             }
             store_pack(dx + i, value);

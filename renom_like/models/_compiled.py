@@ -16,6 +16,7 @@ import numpy as np
 
 from renom_like import _dtypes, _nests, metrics
 from renom_like._mode import mode
+from renom_like._registry import is_ours
 from renom_like._settings import number
 from renom_like.core._mixed import narrow_type
 from renom_like.core._node import Node
@@ -26,6 +27,7 @@ from renom_like.layers._scores import UNKNOWN, Reading, set_reading
 from renom_like.metrics import Metric
 from renom_like.metrics._means import AnyAccuracy
 from renom_like.metrics._sums import added
+from renom_like.models._broadcasts import refusing_broadcasts
 from renom_like.models._classes import as_plain
 from renom_like.models._losses import Loss, loss_from
 from renom_like.models._matching import Path, by_path, prefix_of, spread
@@ -96,7 +98,7 @@ class _FunctionMean(metrics.Mean):
 
 def _metric_from(given: Any) -> metrics.Metric:
     if isinstance(given, metrics.Metric):
-        if "values" in inspect.signature(given.update_state).parameters:
+        if is_ours(type(given)) and "values" in inspect.signature(given.update_state).parameters:
             raise TypeError(
                 f"The metric {given.name!r} takes values, and not targets and outputs, so it "
                 "cannot be compiled. Make it an attribute of the model, and update it in a step."
@@ -247,7 +249,8 @@ class Compiled:
                 if (loss := self._losses.get(path)) and loss.reading.targets:
                     set_reading(output, loss.reading)  # another output may be the same tensor
                 for metric in own.values():
-                    metric.update_state(target, output, *[weights] * _is_weighted(metric))
+                    with refusing_broadcasts(output, target, f"The metric {metric.name!r}"):
+                        metric.update_state(target, output, *[weights] * _is_weighted(metric))
 
     def _by_path(
         self, y: Any, y_pred: Any, sample_weight: Any, names: Names

@@ -236,14 +236,6 @@ def _unseen_classes(y: Any, cut: int) -> np.ndarray:
     return tail[~np.isin(tail, y[:cut])].astype(int)
 
 
-def class_weights(given: Any) -> Any:
-    return (
-        None
-        if given is None
-        else ClassWeights(given, lambda x, s: 1 if s[1:2] > (1,) else None, False)
-    )
-
-
 def _node(array: Any, dtype: Any, copy: bool) -> Node:
     if isinstance(array, np.ndarray):
         return as_constant(array.astype(_dtypes.supported(dtype), copy=copy))

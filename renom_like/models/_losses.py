@@ -17,21 +17,31 @@ from renom_like.core._op import constant
 from renom_like.distributed import _shards
 from renom_like.errors import ShapeError
 from renom_like.layers import _labels
+from renom_like.layers._activation import sigmoid
 from renom_like.layers._base import name_of
 from renom_like.layers._cross_entropy import (
     ClippedLog,
     LabelTerms,
     OneHotTerms,
     SigmoidCrossEntropy,
+    SigmoidTerms,
     SoftmaxCrossEntropy,
     sigmoid_cross_entropy,
     softmax_cross_entropy,
 )
 from renom_like.layers._loss import Terms, paired
 from renom_like.layers._ranges import BINARY_TARGETS, PROBABILITIES
-from renom_like.layers._scores import UNKNOWN, Reading, probabilities, refuse_squashing_twice
+from renom_like.layers._scores import (
+    UNKNOWN,
+    Reading,
+    known_scores,
+    probabilities,
+    refuse_squashing_twice,
+)
+from renom_like.layers._softmax import softmax, wide_log_softmax
 from renom_like.metrics._means import differences
 from renom_like.metrics._weights import masked_weights, weighted, weights_and_mask
+from renom_like.models._broadcasts import refusing_broadcasts
 from renom_like.operation._numeric import widened
 from renom_like.operation._reductions import sum, wide_sum
 
@@ -46,18 +56,27 @@ def _absolute_terms(output: Node, target: Node) -> Terms:
 
 
 def binary_terms(output: Node, target: Node) -> Terms:
-    output, target = paired(probabilities(output, PROBABILITIES), target)
-    output = widened(output)
+    output, target = paired(output, target)
+    if (scores := known_scores(output, sigmoid)) is not None:
+        return SigmoidTerms(scores, target), float(output.size)
+    output = widened(probabilities(output, PROBABILITIES))
     terms = OneHotTerms(ClippedLog(output), target) + OneHotTerms(
         ClippedLog(1 - output), 1 - target
     )
     return terms, float(output.size)
 
 
+def log_of_rows(output: Node, scores: Node | None, as_rows: Any = lambda x: x) -> Node:
+    """The log-probabilities, with the classes on axis 1. They are exact if the scores are known."""
+    if scores is not None:
+        return wide_log_softmax(as_rows(scores))
+    output = widened(as_rows(probabilities(output, PROBABILITIES)))
+    return ClippedLog(output / sum(output, axis=1, keepdims=True))
+
+
 def _categorical_terms(output: Node, target: Node) -> Terms:
     target, is_labels = _labels.as_target(output, target)
-    output = probabilities(output, PROBABILITIES)
-    log_p = ClippedLog(output / sum(output, axis=1, keepdims=True))
+    log_p = log_of_rows(output, known_scores(output, softmax, 1))
     if is_labels:
         return LabelTerms(log_p, target), _labels.count_labels(target)
     return OneHotTerms(log_p, target), float(output.size // output.shape[1])
@@ -160,7 +179,8 @@ class _UsersTerms:
     function: Callable[[Node, Node], Any]
 
     def __call__(self, output: Node, target: Node) -> Terms:
-        values, samples = self.function(output, target), samples_in(target)
+        with refusing_broadcasts(output, target, name_of(self.function)):
+            values, samples = self.function(output, target), samples_in(target)
         if values is None:
             raise TypeError(f"{name_of(self.function)} returned None, not a Node.")
         values = constant(values)

@@ -11,7 +11,6 @@ from renom_like.core._node import Node
 from renom_like.errors import LabelError
 from renom_like.layers._ranges import rank_of
 from renom_like.models._classes import refuse_signs, signs_in
-from renom_like.models._data import Samples
 from renom_like.models._losses import Loss
 
 
@@ -25,16 +24,10 @@ def check_source(source: Any, name: str, loss: Loss, output: Node, y: Any, targe
         return
     at = next(at for at, each in enumerate(given) if each is target)
     is_signed = loss.would_drop_signs(output, target)
-    if not hasattr(source, "samples"):
-        if not hasattr(source, "signs"):  # SHIM
-            if source is None or hasattr(source, "open"):
-                return
-            source = Samples(None, source)
-            source = type("S", (), {"samples": source, "class_weight": None})
-        else:
-            if is_signed:
-                source.signs.judged = (source.signs.judged or {}) | {at: f"the batches of {name}"}
-            return
+    if hasattr(source, "signs"):  # it gives batches, which the step checks one by one
+        if is_signed:
+            source.signs.judged = (source.signs.judged or {}) | {at: f"the batches of {name}"}
+        return
     arrays = _nests.items(source.samples.y, name)
     if len(arrays) != len(given) or arrays[at][1].shape[1:] != target.shape[1:]:
         return

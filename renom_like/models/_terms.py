@@ -20,7 +20,6 @@ from renom_like.layers import _labels
 from renom_like.layers._activation import relu, sigmoid
 from renom_like.layers._cross_entropy import (
     EPSILON,
-    ClippedLog,
     LabelTerms,
     OneHotTerms,
     SigmoidTerms,
@@ -28,14 +27,10 @@ from renom_like.layers._cross_entropy import (
 from renom_like.layers._distances import HuberTerms, LogCosh
 from renom_like.layers._loss import ElementwiseTerms, fixed, paired
 from renom_like.layers._ranges import PROBABILITIES
-from renom_like.layers._scores import (
-    probabilities,
-    scores_of,
-    squashing_due,
-)
-from renom_like.layers._softmax import softmax, wide_log_softmax
+from renom_like.layers._scores import known_scores, probabilities
+from renom_like.layers._softmax import softmax
 from renom_like.metrics._means import differences
-from renom_like.models._losses import binary_terms
+from renom_like.models._losses import binary_terms, log_of_rows
 from renom_like.operation._composed import normalized
 from renom_like.operation._functions import log, square, where
 from renom_like.operation._numeric import Expm1, Log1p, Maximum, clip, widened
@@ -130,16 +125,10 @@ def _smoothed(target: Node, smoothing: float, classes: int) -> Node:
     return widened(target) * (1 - smoothing) + smoothing / classes if smoothing else target
 
 
-def _scores(output: Node, from_logits: bool, op: type, axis: int | None = None) -> Node | None:
-    """The scores that `op` makes the probabilities of, if they are known."""
-    return output if from_logits or squashing_due(output) is op else scores_of(output, op, axis)
-
-
 def binary_entropy(output: Node, target: Any, from_logits: bool, smoothing: float) -> Node:
     output, target = paired(output, target)
     target = _smoothed(target, smoothing, 2)
-    scores = _scores(output, from_logits, sigmoid)
-    return binary_terms(output, target)[0] if scores is None else SigmoidTerms(scores, target)
+    return SigmoidTerms(output, target) if from_logits else binary_terms(output, target)[0]
 
 
 class Focus(ElementwiseTerms):
@@ -157,7 +146,7 @@ def binary_focal(
 ) -> Node:
     """`alpha` is the weight of the class 1, or None."""
     target = _smoothed(widened(paired(output, target)[1]), smoothing, 2)
-    if (scores := _scores(output, from_logits, sigmoid)) is None:
+    if (scores := output if from_logits else known_scores(output, sigmoid)) is None:
         p = widened(probabilities(output, None))
         missed, entropy = target * (1 - p) + (1 - target) * p, binary_terms(output, target)[0]
     else:
@@ -187,11 +176,8 @@ def rows(x: Node) -> Node:
 
 def log_probabilities(output: Node, from_logits: bool, axis: int) -> Node:
     """As `rows`. They come from the scores wherever those are known."""
-    scores = _scores(output, from_logits, softmax, range(output.ndim)[axis])
-    if scores is not None:
-        return wide_log_softmax(rows(classes_last(scores, axis)))
-    output = widened(rows(classes_last(probabilities(output, PROBABILITIES), axis)))
-    return ClippedLog(output / sum(output, axis=1, keepdims=True))
+    scores = output if from_logits else known_scores(output, softmax, range(output.ndim)[axis])
+    return log_of_rows(output, scores, lambda x: rows(classes_last(x, axis)))
 
 
 def without_classes(output: Node, axis: int) -> Shape:

@@ -108,6 +108,19 @@ def test_narrow_integer_targets_do_not_wrap_in_a_users_loss(device):
     assert model.test_on_batch(column(3, 1), np.array([[0], [1]], np.uint8)) == -1
 
 
+def test_a_users_function_may_not_pair_every_target_with_every_output(device):
+    class Total(keras.metrics.Mean):
+        def update_state(self, y_true, y_pred, sample_weight=None):
+            super().update_state((1 - y_true) * y_pred)
+
+    with pytest.raises(rm.ShapeError, match=r"broadcast to \(24, 24\)"):
+        fit(gain(lambda output, target: rm.mean((output - target) ** 2)), SCORES, Y)
+    with pytest.raises(rm.ShapeError, match="The metric 'total' combines"):
+        fit(gain(BINARY, metrics=[Total()]), SCORES, Y)
+    pairwise = lambda output, y: rm.mean((output - output[:, 0]) * (y.reshape(-1, 1) - y))
+    assert_close(gain(pairwise).test_on_batch(column(1, 3), [0, 1]), 1)
+
+
 # What is one-hot
 
 
@@ -288,6 +301,20 @@ def test_an_output_that_is_no_probability_is_refused_in_any_batch(loss, device):
     x = np.r_[expit(SCORES[:23]), [[-2]]]
     with pytest.raises(ValueError, match=r"output -2.* takes probabilities"):
         fit(gain(loss), x, Y, 4, shuffle=False)
+
+
+@pytest.mark.parametrize("capture", ["auto", False])
+@pytest.mark.parametrize(
+    ("last", "loss", "y", "expected"),
+    [
+        (rm.Sigmoid(), "binary_crossentropy", [[0, 1]], 50),
+        (rm.Softmax(), "categorical_crossentropy", [1], 100),
+    ],
+)
+def test_a_loss_of_probabilities_is_taken_from_the_scores(last, loss, y, expected, capture, device):
+    model, x = compiled(rm.Sequential([Gain(), last]), loss, 0.001, capture=capture), [[50.0, -50]]
+    assert_close([model.test_on_batch(x, y), model.train_on_batch(x, y)], [expected] * 2)
+    assert_close(model.get_weights()[0], [1 - expected / 1000])
 
 
 def test_checks_add_no_wait_and_arrays_of_targets_no_launch(simulator, pool):

@@ -26,7 +26,7 @@ def fused_batch_norm(*arguments):
     )
 
 
-def cross_entropy(x, target, weights, divisor, clipped):
+def cross_entropy(x, target, weights, divisor):
     log_p = np.moveaxis(special.log_softmax(x, axis=1), 1, -1)
     if target.shape == x.shape:
         terms = -(log_p * np.moveaxis(target, 1, -1)).sum(-1)
@@ -64,22 +64,21 @@ CASES = [
         loss,
         cross_entropy,
         [
-            (normal(4, 3), LABELS, None, None, False),
+            (normal(4, 3), LABELS, None, None),
             (
                 IMAGES,
                 np.arange(18).reshape(3, 2, 3) % 5 - 1,
                 positive(3, 1, 1).astype("f4"),
                 7,
-                True,
             ),
-            (IMAGES, positive(3, 4, 2, 3).astype("f4"), positive(3, 2, 3).astype("f4"), 3.0, False),
+            (IMAGES, positive(3, 4, 2, 3).astype("f4"), positive(3, 2, 3).astype("f4"), 3.0),
         ],
         within_a_step=True,
     ),
     OpCase(
         "beside_a_fused_loss",
-        lambda x, labels, at: Beside(loss(x, labels, None, None, False), at),
-        lambda x, labels, at: 3 * (at == COUNT or cross_entropy(x, labels, None, None, False)),
+        lambda x, labels, at: Beside(loss(x, labels, None, None), at),
+        lambda x, labels, at: 3 * (at == COUNT or cross_entropy(x, labels, None, None)),
         [(normal(4, 3), LABELS, TOTAL), (normal(4, 3), LABELS, COUNT)],
         differentiable=False,
     ),
