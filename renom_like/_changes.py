@@ -35,18 +35,16 @@ _watched: dict[int, tuple[Any, list[weakref.ref[Version]]]] = {}
 
 
 def _versions_of(part: Any) -> list[Version]:
-    if part is None:
-        return list({v for _, each in list(_watched.values()) for r in each if (v := r())})
     return [version for each in _watched.get(id(part), (None, ()))[1] if (version := each())]
 
 
-def note(part: Any = None) -> None:
+def note(part: Any) -> None:
     """Say that a setting of `part` has changed, or that its state now lies in other memory."""
     for version in _versions_of(part):
         version.changes += 1
 
 
-def note_edit(part: Any = None) -> None:
+def note_edit(part: Any) -> None:
     """Say that a model which has this part may now run other ops."""
     for version in _versions_of(part):
         version.edits += 1
