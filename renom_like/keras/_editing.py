@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn
 
@@ -24,13 +23,13 @@ _SIZING = (
 )
 
 
+_SWITCHES = int, np.bool_
 # The library's members that Keras's Layer lacks, each with the test of a value that it may have.
 RESERVED: dict[str, Callable[[Any], bool]] = {
     "params": lambda value: isinstance(value, Mapping) and _are(Node, value.values()),
     **dict.fromkeys(("inference", "auto_update"), lambda value: _are(_SWITCHES, [value])),
     **dict.fromkeys(("forward", "truncate"), lambda value: False),
 }
-_SWITCHES = int, np.bool_, types.MethodType
 
 
 def _are(kinds: Any, values: Iterable[Any]) -> bool:
@@ -49,9 +48,13 @@ def refuse_reserved(layer: Any, name: str) -> NoReturn:
     )
 
 
-@functools.lru_cache(maxsize=1024)
-def names_of(kind: type) -> tuple[str, ...]:
+def names_of(layer: Any) -> tuple[str, ...]:
     """The arguments that the library's constructors among its bases take."""
+    return _names_of(layer.__class__)
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_of(kind: type) -> tuple[str, ...]:
     names: list[str] = []
     for base in kind.__mro__:
         if is_ours(base) and "__init__" in vars(base):
@@ -102,7 +105,7 @@ def check_weights(layer: Any) -> None:
 
 def present_settings(layer: Any, passed: dict[str, Any]) -> dict[str, Any]:
     """Those that stand in the place of the arguments that its constructor was `passed`."""
-    own, made, known = vars(layer), layer._origin.attributes, names_of(type(layer))
+    own, made, known = vars(layer), layer._origin.attributes, names_of(layer)
     is_built_in, settings = is_ours(type(layer).__init__), {}
     takes_any = signature_of(type(layer).__init__).takes_any
     for name in known if is_built_in else dict.fromkeys([*passed, *known * takes_any]):

@@ -173,7 +173,7 @@ class Layer(_Weighty):
         """A built-in layer takes a new value of a setting as its constructor would."""
         if name in _editing.RESERVED:
             _editing.check_reserved(self, name, value)
-        elif name in vars(self) and name in _editing.names_of(type(self)):
+        elif name in vars(self) and name in _editing.names_of(self):
             attributes = _editing.attributes_for(self, name, value)
             value = attributes.pop(name)
             vars(self).update(attributes)
@@ -442,7 +442,7 @@ class Layer(_Weighty):
             return made.defaults | passed | settings | present
         if not is_ours(type(self).get_config) and not is_ours(type(self).from_config):
             # It writes and reads its own arguments, perhaps under other names.
-            own = set(made.names) - set(_editing.names_of(type(self)))
+            own = set(made.names) - set(_editing.names_of(self))
             return {k: v for k, v in (passed | settings).items() if k not in own} | present
         return passed | settings | present
 

@@ -334,7 +334,7 @@ class Model(Layer, models.Model):
             return len(self._graph["input_layers"]) == 1
         return self._inputs is not None and not any(map(_is_list, self._inputs[0]))
 
-    def train(self) -> AbstractContextManager[Self]:
+    def train(self) -> AbstractContextManager[Self]:  # type: ignore[override]
         """Within this block, ops on its weights are recorded for `grad`."""
         for layer in self._layers_below():
             if layer._follows_switches:
