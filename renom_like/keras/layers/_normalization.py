@@ -141,7 +141,7 @@ class BatchNormalization(_Normalization):
         x = channels_first(inputs, axis)
         axes, shape = (0, *range(2, x.ndim)), (1, *self._sizes, *(1,) * (x.ndim - 2))
         w, b = viewed(self.gamma, shape), viewed(self.beta, shape)
-        track = _Track(self, shape, float(self.momentum))
+        track = _Track(self, shape, float(self.momentum), (*map(id, self._statistics()),))
         if training and self.trainable and (mask is not None or (w is None and b is None)):
             # The op would not be recorded, and so track nothing, if it had nothing to train.
             mask = None if mask is None else channels_first(self._over(inputs, mask, axis), axis)
@@ -171,6 +171,8 @@ class _Track:
     layer: BatchNormalization
     shape: Shape
     keep: float
+    # A graph writes to the Variables that it was captured with, so others need another graph.
+    ids: tuple[int, ...]
 
     def __call__(self, device: Device | None, count: int) -> Running:
         arrays = (each._for_writing(device) for each in self.layer._statistics())
