@@ -100,6 +100,5 @@ class Signs:
                 if is_open and y._gpu is None:  # reading a GPU would wait for it
                     seen[at] = seen.get(at, set()) | signs_in(y._data)
             yield batch
-            self.judged = self.judged or {}
         for at, name in (self.judged or {}).items() if count > 1 else ():
             refuse_signs(seen.get(at, set()), name)

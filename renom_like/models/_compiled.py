@@ -157,10 +157,7 @@ class Compiled:
     @property
     def keys(self) -> Any:
         """What `match` needs to do the same again: each output's key, or a list of keys."""
-        losses, metrics = (
-            paths and [path[0] if len(path) == 1 else list(path) or None for path in paths]
-            for paths in (self._loss_paths, self._metric_paths)
-        )
+        losses, metrics = _keys_of(self._loss_paths), _keys_of(self._metric_paths)
         is_alike = losses == metrics or not self.arguments["metrics"]
         return losses if is_alike else {"losses": losses, "metrics": metrics}
 
@@ -280,6 +277,10 @@ class Compiled:
         """That of its loss, if it has just one."""
         losses = _nests.leaves(self.arguments["loss"])
         return loss_from(losses[0]).reading if len(losses) == 1 else UNKNOWN
+
+
+def _keys_of(paths: list[Path] | None) -> list[Any] | None:
+    return [path[0] if len(path) == 1 else list(path) or None for path in paths or ()] or None
 
 
 def _is_weighted(metric: Any) -> bool:

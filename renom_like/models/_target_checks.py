@@ -25,8 +25,8 @@ def check_source(source: Any, name: str, loss: Loss, output: Node, y: Any, targe
     at = next(at for at, each in enumerate(given) if each is target)
     is_signed = loss.would_drop_signs(output, target)
     if hasattr(source, "signs"):  # it gives batches, which the step checks one by one
-        if is_signed:
-            source.signs.judged = (source.signs.judged or {}) | {at: f"the batches of {name}"}
+        own = {at: f"the batches of {name}"} if is_signed else {}
+        source.signs.judged = (source.signs.judged or {}) | own
         return
     arrays = _nests.items(source.samples.y, name)
     if len(arrays) != len(given) or arrays[at][1].shape[1:] != target.shape[1:]:

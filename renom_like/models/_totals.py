@@ -88,7 +88,7 @@ class _Report(NamedTuple):
 
 def _results_of(metrics: Sequence[Metric], logs: Logs) -> dict[tuple[int, str], float]:
     """Each metric's values, by its position and their names."""
-    results = {}
+    results: dict[tuple[int, str], float] = {}
     for position, metric in enumerate(metrics):
         # A metric of the user's that has seen no batch, and is not logged, may have no result.
         with contextlib.suppress(*() if metric.name in logs else (Exception,)):

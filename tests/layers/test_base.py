@@ -119,7 +119,7 @@ def test_a_copy_of_a_compiled_model_goes_on_as_the_model_does_and_apart(device, 
     x, labels = blobs()
     data = [(x, np.eye(3)[labels])] * 3
     optimizer = rm.Adam(gradient_accumulation_steps=2)
-    model = mlp(3, loss, optimizer, metrics=["accuracy", "mae", "auc"])
+    model = mlp(3, loss, optimizer, metrics=["accuracy", "mae", "recall"])
     fit(model, data)
     twin, before = duplicate(model), model.get_weights()
     history = fit(twin, data)

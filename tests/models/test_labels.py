@@ -8,6 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 import renom_like as rm
 from renom_like import keras
+from renom_like.models._losses import BY_NAME
 from tests.models.support import column, compiled, fit
 from tests.steps import counting_steps
 from tests.support import assert_close
@@ -179,6 +180,47 @@ def test_finding_the_outputs_shape_builds_a_model_once():
         return logs, [each.tolist() for each in model.get_weights()]
 
     assert run(class_weight={1: 3}) == run(sample_weight=1 + 2 * Y)
+
+
+@pytest.mark.parametrize("weighting", ["plain", "samples", "positions", "classes"])
+@pytest.mark.parametrize("name", BY_NAME)
+def test_each_named_loss_with_each_weighting_and_form_of_target(name, weighting):
+    x, labels = _random.standard_normal((5, 3, 4)), _random.integers(3, size=(5, 4))
+    one_hot, table = np.moveaxis(np.eye(3)[labels], -1, 1), np.array([0.5, 3, 1])
+    forms, divisor, classes = [one_hot, one_hot > 0, one_hot.astype("u1")], x.size, labels[:, None]
+    if "categorical" in name or "softmax" in name:
+        terms, output = -one_hot * log_softmax(x, 1), np.exp(log_softmax(x, 1))
+        forms, divisor = [*forms, labels, labels * 1.0, labels[..., None].astype("i1")], labels.size
+    elif "entropy" in name:
+        terms, output = np.logaddexp(0, x) - one_hot * x, expit(x)
+        classes, table = one_hot.astype(int), table[:2]
+    else:
+        terms, output = abs(x - one_hot) ** (2 if name in ("mse", "mean_squared_error") else 1), x
+    by_position = _random.uniform(size=labels.shape if divisor == labels.size else x.shape)
+    given, weights = {
+        "plain": ({}, 1),
+        "samples": ({"sample_weight": np.arange(5)}, np.arange(5)[:, None, None]),
+        "positions": ({"sample_weight": by_position}, by_position.reshape(5, -1, 4)),
+        "classes": ({"class_weight": table}, table[classes]),
+    }[weighting]
+    is_renoms = name.endswith("cross_entropy")  # it takes scores, and divides one-hot terms by N
+    for y in forms:
+        expected = (terms * weights).sum() / (5 if is_renoms and y.shape == x.shape else divisor)
+        found = fit(gain(name), x if is_renoms else output, y, 2, **given)
+        assert_close(found["loss"], [expected])
+
+
+def test_class_weights_and_checks_hold_on_two_gpus(two_gpus):
+    x, y = np.tile(PAIRS[:, :, None], 2), np.stack([Y, 1 - Y], 1)
+    for data in [(x, y), (batches(x, y),)]:
+        run = lambda data=data, **where: fit(
+            gain("softmax_cross_entropy", 0.1), *data, shuffle=False, class_weight=[1, 3], **where
+        )
+        assert_close(run(devices=[0, 1])["loss"], run()["loss"])
+    with pytest.raises(rm.LabelError, match="are -1 and 1"):
+        fit(gain("softmax_cross_entropy"), batches(PAIRS, 2 * Y - 1), devices=[0, 1])
+    with pytest.raises(ValueError, match="takes probabilities"):
+        fit(gain("binary_crossentropy"), column(0.5, 0.5, 0.5, 2), Y[:4], devices=[0, 1])
 
 
 # Labels of -1
