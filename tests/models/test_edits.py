@@ -270,3 +270,13 @@ def test_an_edit_in_a_trainers_handler(edit, gpu):
         return np.concatenate([each.ravel() for each in model.get_weights()])
 
     np.testing.assert_allclose(weights(2), weights(1), atol=1e-5)
+
+
+def test_a_moving_statistic_that_is_replaced_between_two_fits(device):
+    norm = layers.BatchNormalization(momentum=0.0)
+    model = keras.Sequential([keras.Input((4,)), norm])
+    model.compile("sgd", "mse")
+    for _ in range(2):
+        norm.moving_mean = keras.Variable(np.ones(4), trainable=False)
+        model.fit(X, X, 4, verbose=0, shuffle=False)
+        np.testing.assert_allclose(norm.moving_mean, X[-4:].mean(axis=0), rtol=1e-5)
