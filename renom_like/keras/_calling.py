@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from renom_like._mode import mode
 from renom_like.keras._masks import masks_of
 
 
@@ -56,7 +57,8 @@ def following(training: Any, layers: Iterable[Any]) -> Iterator[None]:
     """A block in which layers that have `inference`, and no `training`, follow the latter."""
     with contextlib.ExitStack() as stack:
         for layer in layers:
-            if layer.inference == bool(training):
+            # A traced step has switched them all, and is spared another walk.
+            if not mode.trace or layer.inference == bool(training):
                 stack.enter_context(layer._setting("inference", not training))
         yield
 

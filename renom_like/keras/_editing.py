@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn
@@ -74,31 +75,34 @@ def attributes_for(layer: Any, name: str, value: Any) -> dict[str, Any]:
                 layer.params[key].regularizer = value
     if name.endswith("_regularizer") or not is_ours(type(layer)):
         return {name: value}
-    made = vars(type(layer)(**layer.get_config() | {name: value}))
+    twin = type(layer)(**layer.get_config() | {name: value})
+    made = vars(twin)
     if name == "seed":
         return {name: made[name], "_drawn": made["_drawn"]}
     if name in _SIZING and layer.params:
-        return {name: made[name], "_resized_by": name}
+        weights, needed = _shapes(layer, twin)
+        return {name: made[name], "_resized_by": None if weights == needed else name}
     return {name: made[name]}
+
+
+def _shapes(layer: Any, twin: Any) -> list[dict[str, Any]]:
+    """Of the layer's weights, and of those that its unbuilt twin makes for the same input."""
+    with _initializers.blank(), contextlib.suppress(ShapeError):  # then it has none
+        twin._build_with(*layer._built_with)
+    keys = list(twin.params | layer.params)
+    weights = ({key: vars(of).get(key, of.params.get(key)) for key in keys} for of in (layer, twin))
+    return [{key: w.shape for key, w in each.items() if w is not None} for each in weights]
 
 
 def check_weights(layer: Any) -> None:
     """Raise unless it has the weights that `build` would now make."""
-    twin = type(layer)(**layer.get_config())
-    with _initializers.blank():
-        twin._build_with(*layer._built_with)
-    keys = list(twin.params | layer.params)
-
-    def shapes(of: Any) -> dict[str, Any]:
-        weights = {key: vars(of).get(key, of.params.get(key)) for key in keys}
-        return {key: each.shape for key, each in weights.items() if each is not None}
-
-    if shapes(twin) != shapes(layer):
+    weights, needed = _shapes(layer, type(layer)(**layer.get_config()))
+    if weights != needed:
         name = layer._resized_by
         raise ShapeError(
-            f"{layer.name} has the weights {shapes(layer)}, but since {name} was set to "
-            f"{getattr(layer, name)!r} it needs {shapes(twin)}. Set it back, or make a new layer "
-            "with from_config or clone_model."
+            f"{layer.name} has the weights {weights}, but since {name} was set to "
+            f"{getattr(layer, name)!r} it needs {needed}. Set it back, or make a new layer with "
+            "from_config or clone_model."
         )
     del vars(layer)["_resized_by"]
 

@@ -15,7 +15,10 @@ _VALUE = "$"
 
 
 class Graph(TypedDict):
-    """A step is [a position in `layers` or a name in FUNCTIONS, arguments, keywords]."""
+    """A step is [a position in `layers` or a name in FUNCTIONS, arguments, keywords].
+
+    The number of its results follows, except in older files.
+    """
 
     layers: list[Any]
     # For each input, the position of its InputLayer.
@@ -76,8 +79,9 @@ def graph_of(inputs: Any, outputs: Any) -> Graph:
     for call in sorted(calls, key=lambda call: call.serial):
         if call.inputs:
             target = positions.get(call.target, call.target)
-            steps.append([target, numbered(call.args), numbered(call.kwargs)])
-            for tensor in tensors_in(call.output):
+            results = tensors_in(call.output)
+            steps.append([target, numbered(call.args), numbered(call.kwargs), len(results)])
+            for tensor in results:
                 numbers[tensor] = len(numbers)
     return Graph(
         layers=layers,
@@ -155,10 +159,17 @@ def last_uses(graph: Graph) -> list[list[int]]:
 def run(graph: Graph, freed: list[list[int]], inputs: list[Any], kinds: Any, call: Any) -> Any:
     """The outputs. `call(target, args, kwargs)` does a step, whose results are of these kinds."""
     values = list(inputs)
-    for (target, args, kwargs), unneeded in zip(graph["steps"], freed, strict=True):
+    for (target, args, kwargs, *count), unneeded in zip(graph["steps"], freed, strict=True):
         target = target if isinstance(target, str) else graph["layers"][target]
         args, kwargs = filled((args, kwargs), values.__getitem__)
-        values += _trees.leaves(call(target, args, kwargs), kinds)
+        results = _trees.leaves(call(target, args, kwargs), kinds)
+        if count and len(results) != count[0]:
+            raise ValueError(
+                f"{getattr(target, 'name', target)} gives {len(results)} tensors, but gave "
+                f"{count[0]} when the model was made. In a functional model that cannot change."
+            )
+        values += results
+        del results  # so that each is freed after its last use
         for number in unneeded:
             values[number] = None
     return filled(graph["outputs"], values.__getitem__)

@@ -41,6 +41,7 @@ from renom_like.layers import _base
 from renom_like.layers._holders import PLAIN
 from renom_like.metrics import Metric
 from renom_like.operation._numeric import cast
+from renom_like.saving import _cloning
 
 ARRAYS = (Node, np.ndarray, GPUValue)
 # How many layers have been given each automatic name.
@@ -304,10 +305,12 @@ class Layer(_Weighty):
         return bool(vars(_base.Layer)["inference"].__get__(self))
 
     def _library_layers(self) -> list[_base.Layer]:
-        """Its children that are not Keras's. Of the built-in layers, only one has any."""
-        if is_ours(type(self)) and "layer" not in vars(self):
-            return []
-        return [each for _, each in self.get_model_children() if not isinstance(each, Layer)]
+        """Its children that are not Keras's."""
+        if is_ours(type(self)):
+            children = map(vars(self).get, ("layer", "function", "activation"))
+        else:
+            children = (each for _, each in self.get_model_children())  # type: ignore[assignment]
+        return [e for e in children if isinstance(e, _base.Layer) and not isinstance(e, Layer)]
 
     def _in_its_type(self, tree: Any) -> Any:
         """In mixed precision, a layer that was given a `dtype` works in float32 alone."""
@@ -459,17 +462,19 @@ class Layer(_Weighty):
         return f"<{type(self).__name__} name={vars(self).get('name')}, built={self.built}>"
 
 
-def cloned(tree: Any, made: dict[int, Layer]) -> Any:
+def cloned(tree: Any, made: dict[int, _base.Layer]) -> Any:
     """With a new layer for each of its layers. `made` keeps one that is used twice as one."""
 
-    def clone(layer: Layer) -> Layer:
-        if id(layer) not in made:
+    def clone(layer: _base.Layer) -> _base.Layer:
+        if id(layer) not in made and not isinstance(layer, Layer):
+            made[id(layer)] = _cloning.clone(layer)
+        elif id(layer) not in made and isinstance(layer, Layer):
             config, kind = layer.get_config(), type(layer)
             is_users = not is_ours(kind.from_config)
             made[id(layer)] = kind.from_config(config) if is_users else kind(**cloned(config, made))
         return made[id(layer)]
 
-    return _trees.mapped(clone, tree, Layer)
+    return _trees.mapped(clone, tree, _base.Layer)
 
 
 def _one_or_all(tensors: list[KerasTensor]) -> Any:

@@ -204,3 +204,11 @@ def test_weights_come_in_the_order_in_which_a_layer_got_them(tmp_path):
     for each in (model, loaded, copy.deepcopy(model), keras.models.clone_model(model)):
         assert [weight.shape[-1] for weight in each.weights] == list(range(1, 11))
         assert [layer.units for layer in each.layers] == list(range(3, 11))
+
+
+def test_a_functional_model_refuses_a_layer_that_gives_more_than_it_did():
+    x, recurrent = keras.Input((4, 4)), layers.GRU(2)
+    model = keras.Model(x, layers.Dense(1)(layers.Dense(2)(recurrent(x))))
+    recurrent.return_state = True
+    with pytest.raises(ValueError, match="gives 2 tensors, but gave 1"):
+        model(X)

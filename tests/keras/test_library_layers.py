@@ -97,3 +97,15 @@ def test_one_in_time_distributed():
     layer = layers.TimeDistributed(rm.Dense(2))
     assert layer(keras.Input((5, 4))).shape == (None, 5, 2)
     assert_close(layer(X.reshape(2, 4, 4)), np.asarray(layer.layer.layer(X)).reshape(2, 4, 2))
+
+
+def test_one_as_a_function_or_an_activation():
+    for layer in (layers.Lambda(rm.Dropout(0.5)), layers.Activation(rm.Dropout(0.5))):
+        assert [dropped(layer(X, training=flag)) for flag in (False, True)] == [False, True]
+
+
+def test_from_config_makes_them_anew():
+    model = functional(rm.Dense(2))
+    again = keras.Model.from_config(model.get_config())
+    assert [each.shape for each in again.weights] == [(4, 2), (1, 2)]
+    assert not set(map(id, again.weights)) & set(map(id, model.weights))
