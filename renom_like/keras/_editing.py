@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn
 
@@ -24,7 +25,8 @@ _SIZING = (
 )
 
 
-_SWITCHES = int, np.bool_
+# A switch that a method of the user's hides is given that method back after a block.
+_SWITCHES = int, np.bool_, types.MethodType
 # The library's members that Keras's Layer lacks, each with the test of a value that it may have.
 RESERVED: dict[str, Callable[[Any], bool]] = {
     "params": lambda value: isinstance(value, Mapping) and _are(Node, value.values()),
