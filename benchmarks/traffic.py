@@ -122,13 +122,13 @@ def losses() -> Iterator[Row]:
     yield from both_ways("softmax", lambda: rm.softmax(x), *needs)
     yield from both_ways(
         "cross entropy of labels",
-        lambda: FusedCrossEntropy(x, labels, None, None, False),
+        lambda: FusedCrossEntropy(x, labels, None, None),
         ("read x", size),
         ("read x, write dx", 2 * size),
     )
     yield from both_ways(
         "cross entropy of one-hot targets",
-        lambda: FusedCrossEntropy(x, one_hot, None, 256.0, False),
+        lambda: FusedCrossEntropy(x, one_hot, None, 256.0),
         ("read x twice and the targets", 4 * size),
         ("read x and the targets, write dx", 4 * size),
     )
