@@ -30,15 +30,14 @@ y = codes[1 : samples * options.steps + 1].reshape(samples, options.steps)
 
 class CharacterModel(rm.Model):
     def __init__(self, characters: int, units: int) -> None:
-        self.embedding = rm.Embedding(32, characters)
+        self.embedding = rm.Embedding(32, characters, keepdims=True)
         self.lstm = rm.Lstm(units, input_size=32)
         self.scores = rm.Dense(characters)
 
     def forward(self, x: rm.Node) -> rm.Node:
         """Scores (batch, characters, steps) for what follows each step. The LSTM is one op."""
         batch, steps = x.shape
-        features = self.embedding(x).reshape(batch, steps, -1)
-        h = rm.lstm_sequence(features, **self.lstm.params, return_sequences=True)
+        h = rm.lstm_sequence(self.embedding(x), **self.lstm.params, return_sequences=True)
         scores = self.scores(h.reshape(batch * steps, -1))
         return scores.reshape(batch, steps, -1).transpose(0, 2, 1)
 
@@ -47,7 +46,7 @@ class CharacterModel(rm.Model):
         self.truncate()
         written = [code]
         for _ in range(count - 1):
-            scores = self.scores(self.lstm(self.embedding(np.array([written[-1:]])))).as_ndarray()
+            scores = self.scores(self.lstm(self.embedding(np.array(written[-1:])))).as_ndarray()
             # Adding Gumbel noise and taking the largest draws from the softmax.
             written.append(
                 int(np.argmax(scores / temperature + np.random.gumbel(size=scores.shape)))

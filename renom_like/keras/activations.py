@@ -11,7 +11,7 @@ from renom_like.core._op import constant
 from renom_like.keras import _lookup
 from renom_like.keras._symbolic import symbolic
 from renom_like.layers import _more_activations as _more
-from renom_like.layers._scores import remembering
+from renom_like.layers._remembering import remembering
 from renom_like.operation import _numeric
 
 __all__ = [

@@ -18,6 +18,7 @@ from renom_like.cuda import _cudnn_ops
 from renom_like.cuda._activation_calls import ActivationDescriptor, like_first
 from renom_like.cuda._routes import by_route
 from renom_like.layers._base import Function
+from renom_like.layers._remembering import remembering_for_a_loss
 
 if TYPE_CHECKING:
     from renom_like.core._grads import Grads
@@ -90,6 +91,10 @@ class sigmoid(_TwoRoutes):
     value = lambda x: 1 / (1 + np.exp(-x))
     gradients = (lambda y, dy: y * (1 - y) * dy,)
     _cudnn_mode = "sigmoid"
+
+    def __new__(cls, *operands: Any, **named: Any) -> Self:
+        result = super().__new__(cls, *operands, **named)
+        return remembering_for_a_loss(result, operands[0] if operands else named["x"])
 
 
 class tanh(_TwoRoutes):

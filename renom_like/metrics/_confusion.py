@@ -12,7 +12,7 @@ from renom_like._mode import catch_up, mode
 from renom_like._settings import number, whole_number
 from renom_like.core._node import Node
 from renom_like.layers._activation import sigmoid
-from renom_like.layers._loss import paired
+from renom_like.layers._loss import ElementwiseTerms, paired
 from renom_like.layers._ranges import RANKED, TWO_CLASSES
 from renom_like.layers._scores import probabilities
 from renom_like.metrics._base import Summing
@@ -23,6 +23,14 @@ from renom_like.operation._reductions import sum
 def _ratio(part: Any, whole: Any) -> Any:
     """0 where there is nothing to divide by, as in Keras."""
     return np.divide(part, whole, out=np.zeros(np.broadcast(part, whole).shape), where=whole != 0)
+
+
+class Above(ElementwiseTerms):
+    """The weight of an output that is above the threshold. Even a NaN is above minus infinity."""
+
+    value = lambda output, threshold, weight: np.where(
+        (output > threshold) | (threshold < -3e38), weight, 0
+    )
 
 
 class Confusion(Summing):
@@ -36,9 +44,7 @@ class Confusion(Summing):
     def __init__(self, thresholds: Sequence[float], name: str | None) -> None:
         super().__init__(name)
         # The first counts all positives and all negatives, even those whose output is NaN.
-        edges = np.array([-np.inf, *thresholds])
-        self._thresholds = Node(edges, _dtypes.FLOAT32)
-        self._takes_all = Node(edges == -np.inf, _dtypes.BOOL)
+        self._thresholds = Node(np.array([-np.inf, *thresholds]), _dtypes.FLOAT32)
         self._is_at_half = list(thresholds) == [0.5]
         self._one = Node(1, _dtypes.FLOAT32)
 
@@ -52,9 +58,9 @@ class Confusion(Summing):
             if (at := self.class_id) is not None:
                 output, target = output[..., at], target[..., at]
                 weights = weights[..., at * (weights.shape[-1] > 1)] if weights.ndim else weights
-            above = (output.reshape(-1, 1) > self._thresholds) | self._takes_all
+            pair = output.reshape(-1, 1), self._thresholds
             kinds = (target > 0.5) * weights, (target <= 0.5) * weights
-            self._add(*(sum(above * kind.reshape(-1, 1), axis=0) for kind in kinds))
+            self._add(*(sum(Above(*pair, kind.reshape(-1, 1)), axis=0) for kind in kinds))
 
     def _compared(self, output: Node) -> Node:
         """What the thresholds apply to. 0.5 is a probability, also where the outputs are scores."""

@@ -12,6 +12,7 @@ from renom_like import _nests
 from renom_like._layout import Shape
 from renom_like._settings import checked
 from renom_like.errors import LabelError
+from renom_like.layers._scores import Reading
 
 # Given a batch's x and the shape of its y: the axis of y's classes, or None if y holds labels.
 OneHotAxis = Callable[[Any, Shape], int | None]
@@ -29,7 +30,7 @@ def as_plain(given: Any) -> Any:
 class ClassWeights:
     """`class_weight`: a dict or a Series by class, or a list with one weight for each class."""
 
-    def __init__(self, given: Any, one_hot_axis: OneHotAxis, is_binary: bool) -> None:
+    def __init__(self, given: Any, one_hot_axis: OneHotAxis, reading: Reading) -> None:
         given = as_plain(given)
         if hasattr(given, "iloc") or isinstance(given, str | set | numbers.Number):
             raise TypeError(f"class_weight is a dict, a Series or a list, not {type(given)}.")
@@ -38,7 +39,7 @@ class ClassWeights:
             if not isinstance(label, numbers.Real | np.bool_) or not float(label).is_integer():
                 raise ValueError(f"The keys of class_weight are classes, from 0 on, not {label!r}.")
             self.weights[int(float(label))] = checked(f"class_weight[{label}]", weight)
-        self._one_hot_axis, self._is_binary = one_hot_axis, is_binary
+        self._one_hot_axis, self._reading = one_hot_axis, reading
         self._axes: dict[int, int | None] = {}
 
     def of(self, x: Any, y: Any) -> np.ndarray:
@@ -49,8 +50,10 @@ class ClassWeights:
         if labels.ndim not in self._axes:
             self._axes[labels.ndim] = self._one_hot_axis(x, labels.shape)
         if (axis := self._axes[labels.ndim]) is not None:
-            labels = labels.argmax(axis)
-        elif self._is_binary:
+            # A loss of elements keeps the axis of the classes, which need not be the last.
+            is_kept = not self._reading.has_classes and axis % labels.ndim < labels.ndim - 1
+            labels = labels.argmax(axis, keepdims=is_kept)
+        elif self._reading.targets == "binary":
             labels = np.rint(labels) if labels.dtype.kind == "f" else labels
             self._require_two_classes()
         weights = np.ones(labels.shape)

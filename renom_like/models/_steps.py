@@ -227,7 +227,7 @@ class Steps(Layer):
             return None
         reading = self._require_compiled("fit").sole_reading()
         axis = functools.partial(self._one_hot_axis, reading)
-        weights = ClassWeights(given, axis, reading.targets == "binary")
+        weights = ClassWeights(given, axis, reading)
         if samples is not None:
             weights.of(*samples.rows(slice(1))[:2])
         return weights

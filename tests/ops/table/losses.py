@@ -4,6 +4,7 @@ from scipy import special
 import renom_like as rm
 from renom_like.layers._distances import LogCosh
 from renom_like.layers._loss import loss_of
+from renom_like.metrics._confusion import Above
 from renom_like.metrics._means import BinaryHits
 from renom_like.models._terms import Focus
 from tests.ops.case import OpCase, normal, positive
@@ -82,6 +83,13 @@ CASES = [
     case("cross_entropy", lambda x, y: -special.xlogy(y, x + 1e-8), divided=False, output=positive),
     OpCase("log_cosh", LogCosh, lambda d: np.log(np.cosh(d)), [(normal(3, 4),)]),
     OpCase("focus", Focus, np.power, [(positive(3, 4), 0.5), (positive(3), 2.0)]),
+    OpCase(
+        "above",
+        Above,
+        lambda x, threshold, weight: (x > threshold) * weight,
+        [(normal(3, 1), normal(4, seed=1), positive(3, 1))],
+        differentiable=False,
+    ),
     OpCase(
         "binary_hits",
         BinaryHits,
