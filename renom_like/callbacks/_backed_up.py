@@ -31,7 +31,11 @@ class BackedUp:
     def __init__(self, callback: Callback) -> None:
         self.callback, self.kind = callback, type(callback).__name__
         self._settings = Beginning(callback, _settings_of)
-        self._scalars = Scalars(None if is_ours(type(callback)) else callback)
+        is_users = not is_ours(type(callback))
+        self._scalars = Scalars(callback if is_users else None)
+        # What leads to the user's code: the callback, or the functions that it was given.
+        functions = {k: v for k, v in _reach.own_attributes(callback).items() if callable(v)}
+        self._code = callback if is_users else functions
 
     def entry(self) -> Entry:
         return {
@@ -40,17 +44,15 @@ class BackedUp:
             "state": self.callback._state(),
             "scalars": self._scalars.changed(),
             "weights": {path: each.as_ndarray() for path, each in self._weights().items()},
-            "generators": _reach.states_of(_reach.generators_of(self.callback)),
+            "generators": _reach.states_of(_reach.generators_of(self._code)),
         }
 
     def _weights(self) -> dict[str, Node]:
         """Its Variables and those of its own models, such as an average of the trained one."""
         found: dict[str, Node] = {}
-        if self.callback._STATE is not None and is_ours(type(self.callback)):
-            return found
-        for path, each in found_in("", _reach.own_attributes(self.callback), Layer):
+        for path, each in found_in("", _reach.own_attributes(self._code), Layer):
             found |= {f"{path}.{k}": w for k, w in enumerate(each._parameters(True))}
-        reached = _reach.reached_from(self.callback, through_code=True)
+        reached = _reach.reached_from(self._code, through_code=True)
         found |= {path: each for path, each in reached if isinstance(each, Variable)}
         trained = set(map(id, self.callback.model._parameters(True))) if found else ()
         return {path: each for path, each in found.items() if id(each) not in trained}
@@ -97,7 +99,7 @@ class BackedUp:
                     "Make them in its constructor or in on_train_begin.",
                     stacklevel=2,
                 )
-        _reach.set_states(_reach.generators_of(callback), entry.get("generators", {}))
+        _reach.set_states(_reach.generators_of(self._code), entry.get("generators", {}))
 
     def close(self, may_go_on: bool) -> None:
         self._settings.close(may_go_on)

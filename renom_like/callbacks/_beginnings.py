@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from renom_like._registry import Configurable
-from renom_like.callbacks._reach import is_users, own_attributes, reached_from
+from renom_like.callbacks._reach import own_attributes, reached_from, users_bases
 from renom_like.metrics import Metric
 from renom_like.saving._attributes import is_settable
 
@@ -87,7 +87,7 @@ def _holders_in(root: Any) -> list[tuple[str, Any]]:
             is_open = path.rpartition(".")[0] in holders and len(each) <= 256
         else:
             is_plain = isinstance(each, Configurable | types.SimpleNamespace)
-            is_open = (is_plain or is_users(type(each))) and not isinstance(each, Metric)
+            is_open = (is_plain or bool(users_bases(type(each)))) and not isinstance(each, Metric)
         if is_open:
             holders[path] = each
     return list(holders.items())
@@ -107,4 +107,4 @@ def _scalars_of(root: Any) -> Values:
 
 
 def _is_equal(first: Any, second: Any) -> bool:
-    return repr(first) == repr(second)
+    return first is second or repr(first) == repr(second)

@@ -48,12 +48,13 @@ def reached_from(root: Any, through_code: bool = False) -> Iterator[tuple[str, A
                 waiting.append((f"{path}.{key}" if path else f"{key}", each))
 
 
-def _held_by(value: Any) -> Iterator[tuple[Any, Any]]:
+def _held_by(value: Any) -> list[tuple[Any, Any]]:
+    held = [*own_attributes(value).items()]
     if isinstance(value, dict | list | tuple | deque) and len(value) <= MOST_SEARCHED:
-        yield from ((key, each) for key, each in items_of(value) if isinstance(key, str | int))
-    yield from own_attributes(value).items()
+        held += [pair for pair in items_of(value) if type(pair[0]) in (str, int)]
     if isinstance(value, Layer) and hasattr(value, "_compile_settings"):
-        yield "compile", value._compile_settings()
+        held.append(("compile", value._compile_settings()))
+    return held
 
 
 def own_attributes(value: Any) -> dict[str, Any]:
@@ -69,6 +70,11 @@ def _extends_ours(kind: type) -> bool:
     """Whether it is a source of batches on one of the library's base classes."""
     names = {base.__name__ for base in kind.__mro__ if is_ours(base)}
     return not names.isdisjoint({"PyDataset", "NdarrayDistributor"})
+
+
+@functools.lru_cache(maxsize=1024)
+def users_bases(kind: type) -> tuple[type, ...]:
+    return tuple(filter(is_users, kind.__mro__))
 
 
 def is_users(code: Any) -> bool:
@@ -94,9 +100,9 @@ def _named_by(value: Any) -> Iterator[tuple[Any, Any]]:
     elif isinstance(value, types.MethodType | types.BuiltinMethodType | staticmethod):
         yield from ((name, getattr(value, name, None)) for name in ("__self__", "__func__"))
     elif isinstance(value, type):
-        for base in filter(is_users, value.__mro__):
+        for base in users_bases(value):
             yield from (pair for pair in vars(base).items() if pair[0] not in _CONSTRUCTORS)
-    else:
+    elif users_bases(type(value)):
         yield "class", type(value)
 
 
