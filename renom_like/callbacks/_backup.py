@@ -49,7 +49,8 @@ class BackupAndRestore(Callback):
         run.feed.is_needed_at_rest = self._is_due_next
 
     def on_train_begin(self, logs: Any = None) -> None:
-        saving.check_can_save(self.model, self.backup_dir, self._backup.stage.path, whole=False)
+        if self._backup.writes:
+            saving.check_can_save(self.model, self.backup_dir, self._backup.stage.path, False)
 
     def _resume(self, run: Any) -> None:
         self._backup.resume()
@@ -67,7 +68,7 @@ class BackupAndRestore(Callback):
         self._backup.save(logs)
 
     def on_train_end(self, logs: Any = None) -> None:
-        if self.delete_checkpoint:
+        if self.delete_checkpoint and self._backup.writes:
             self._backup.stage.path.unlink(missing_ok=True)
 
     def _close(self) -> None:
@@ -81,6 +82,8 @@ class _Backup:
 
     def __init__(self, run: Any, callback: BackupAndRestore) -> None:
         self._run, self._model = run, run.model
+        # Among ranks, the first alone judges a backup and writes one.
+        self.writes = run.callbacks.rank == 0
         feeds = {"feed": run.feed, "validation": run.validation}
         self._journals = {name: feed.keep_journal() for name, feed in feeds.items() if feed}
         self._settings = Beginning(run.model, _recipe.recipe_of)
@@ -102,8 +105,10 @@ class _Backup:
         try:
             if not self._callbacks:
                 self._callbacks = [BackedUp(each) for each in self._run.callbacks.members]
-                if not self._finds_its_own():
+                own = self.stage.path if self.writes and self._finds_its_own() else None
+                if (path := self._run.callbacks.gather("looks for a backup", own)[0]) is None:
                     return
+                self.stage.path = self.stage.path.with_name(path.name)
             self._restore(_backup_file.restore(self._model, self.stage.path))
         except (FileFormatError, ShapeError) as error:
             error.add_note("To start afresh, delete that file.")
@@ -158,12 +163,17 @@ class _Backup:
             journal.restore(state[name])
         for member, entry in paired(self._callbacks, _entries(state)):
             member.restore(entry)
-        _reach.set_states(
-            _reach.with_global(model), state.get("generators") or _first_generators(state)
-        )
+        of_ranks, rank = state.get("generators") or [_first_generators(state)], run.callbacks.rank
+        _reach.set_states(_reach.GLOBAL, of_ranks[0])
+        if rank < len(of_ranks):
+            _reach.set_states(_reach.with_global(model), of_ranks[rank])
 
     def save(self, epoch_logs: Any) -> None:
         run, model = self._run, self._model
+        own = _reach.states_of(_reach.with_global(model))
+        generators = run.callbacks.gather("makes a backup", own)
+        if not self.writes:
+            return
         state = {
             "recipe": self._recipe(),
             "marks": list(self.stage.marks),
@@ -178,7 +188,7 @@ class _Backup:
             "metrics": [saving.plain_attributes(each, variables=True) for each in model.metrics],
             "inner": [saving.plain_attributes(m, variables=True) for m in self._inner_metrics()],
             "callbacks": [each.entry() for each in self._callbacks],
-            "generators": _reach.states_of(_reach.with_global(model)),
+            "generators": generators,
             **{name: journal.state() for name, journal in self._journals.items()},
         }
         _backup_file.write(model, self.stage.path, state)

@@ -64,7 +64,10 @@ def restore(model: Layer, path: Path) -> dict[str, Any]:
         with Placement(with_losses(model, records), records, exactly=True) as placement:
             _optimizers.restore(model, decoder.part("optimizers"), placement.placed)
     for place, layer in _with_functions(model):
-        _attributes.set_attributes(layer, changes.get(place, {}))
+        own = changes.get(place, {})
+        if own.get("_trainable") is getattr(layer, "_trainable", None):
+            own.pop("_trainable", None)
+        _attributes.set_attributes(layer, own)
         _changes.note(layer)
         _changes.note_edit(layer)
     for each in model.iter_models():

@@ -152,6 +152,9 @@ class LambdaCallback(Callback):
 class CallbackList:
     """The user's callbacks come first, so that what they add to the logs is shown and kept."""
 
+    # This process's place among those that train together.
+    rank = 0
+
     def __init__(
         self,
         given: Iterable[Callback] | None,
@@ -173,6 +176,10 @@ class CallbackList:
     def call(self, hook: str, *arguments: Any) -> None:
         for member in self.members:
             getattr(member, hook)(*arguments)
+
+    def gather(self, topic: str, value: Any) -> list[Any]:
+        """The value of each rank."""
+        return [value]
 
     def of_batches(self, kind: str) -> list[Callback]:
         """Those that are called between two batches of "train", "test" or "predict"."""

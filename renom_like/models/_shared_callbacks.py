@@ -8,12 +8,12 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from renom_like.callbacks import BackupAndRestore, CSVLogger, ModelCheckpoint, TensorBoard
+from renom_like.callbacks import CSVLogger, ModelCheckpoint, TensorBoard
 from renom_like.callbacks._base import Callback, CallbackList, Logs
 from renom_like.callbacks._progress import Progress
 from renom_like.distributed._world import World
 
-_WRITERS = (BackupAndRestore, CSVLogger, ModelCheckpoint, Progress, TensorBoard)
+_WRITERS = (CSVLogger, ModelCheckpoint, Progress, TensorBoard)
 
 
 class SharedCallbacks(CallbackList):
@@ -63,6 +63,7 @@ class RankCallbacks(SharedCallbacks):
         super().__init__(given, ours, model, params)
         self._world = world
         self._model = model
+        self.rank = world.index
 
     def call(self, hook: str, *arguments: Any) -> None:
         with self._quietly():
@@ -76,6 +77,9 @@ class RankCallbacks(SharedCallbacks):
             super().batch(hook, index, logs)
         if hook.endswith("_batch_end"):
             self._agree(hook)
+
+    def gather(self, topic: str, value: Any) -> list[Any]:
+        return self._world.gather(topic, value)
 
     def _called(self, hook: str) -> list[Callback]:
         if self._world.index == 0 or not hook.startswith("on_"):

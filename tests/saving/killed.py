@@ -105,7 +105,7 @@ def main(name, seed, folder):
     straight, broken, chance = Path(folder, "straight"), Path(folder, "broken"), random.Random(seed)
     live(name, straight, sys.maxsize)
     calls, kills, drafts = int((straight / "calls").read_text()), 0, set()
-    while live(name, broken, chance.randrange(calls // 3), in_a_save=kills % 3 == 1):
+    while live(name, broken, chance.randrange(calls // 2), in_a_save=kills % 3 == 1):
         kills += 1
         drafts |= set(broken.glob(".*.draft"))
     print(kills, len(drafts))
