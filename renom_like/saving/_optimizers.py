@@ -13,6 +13,7 @@ from renom_like._registry import is_ours
 from renom_like.core._node import Variable
 from renom_like.errors import FileFormatError
 from renom_like.layers._base import Layer, found_in
+from renom_like.layers._holders import Indirect
 from renom_like.optimizer._base import Optimizer
 from renom_like.saving._attributes import OPTIMIZERS_OWN, holds_arrays, is_plain, is_settable
 from renom_like.saving._records import with_losses
@@ -30,9 +31,11 @@ def _held_by(
         for name, value in vars(owner).items():
             for place, each in found_in(name, value, Optimizer):
                 if not any(each is outer for outer in around):
-                    yield (place := f"{path}.{place}".removeprefix("root.")), each
+                    is_direct = not (around or Indirect in (type(path), type(place)))
+                    full = f"{path}.{place}".removeprefix("root.")
+                    yield full if is_direct else Indirect(full), each
                     if not is_ours(type(each)):
-                        yield from _held_by([(place, each)], (*around, each))
+                        yield from _held_by([(full, each)], (*around, each))
 
 
 def states_of(model: Layer) -> dict[str, Any]:
@@ -78,9 +81,8 @@ def _users_state(place: str, optimizer: Optimizer, by_id: dict[int, Any]) -> dic
 def restore(model: Layer, states: dict[str, Any], placed: dict[int, Any]) -> None:
     """`placed` gives the model's Variable for each of the file's, by id. All or none changes."""
     optimizers = optimizers_of(model)
-    if not any("ids" in each for each in states.values()):  # version 1 has no inner ones
-        inner = tuple(f"{place}." for place in states)
-        optimizers = {k: v for k, v in optimizers.items() if not k.startswith(inner)}
+    if not any("ids" in each for each in states.values()):  # version 1 has the direct ones alone
+        optimizers = {k: v for k, v in optimizers.items() if not isinstance(k, Indirect)}
     own = {place: type(each).__name__ for place, each in optimizers.items()}
     saved = {place: state["kind"] for place, state in states.items()}
     if own.keys() != saved.keys() or any(

@@ -20,6 +20,7 @@ from renom_like._registry import BUILT_IN, Configurable, UsedUp, is_ours
 from renom_like._window import Window
 from renom_like.core._node import Node
 from renom_like.cuda.gpuvalue import GPUValue
+from renom_like.layers._holders import Indirect
 from renom_like.saving import _generators
 from renom_like.saving._attributes import PYTHON_TYPES, is_numbers
 from renom_like.saving._members import OTHER_WAY
@@ -130,7 +131,7 @@ class ValueEncoder:
     def _container(self, value: Any, where: str, depth: int) -> Any:
         if isinstance(value, dict):
             values = [self.encode(v, f"{where}.{k}", depth + 1) for k, v in value.items()]
-            if all(type(key) is str for key in value):
+            if all(type(key) in (str, Indirect) for key in value):
                 return {"dict": dict(zip(value, values, strict=True))}
             return {"pairs": [self._list(list(value), f"{where}.keys", depth), values]}
         entries = self._list(_parts.entries_of(value), where, depth)

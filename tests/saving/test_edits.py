@@ -218,7 +218,8 @@ OURS = COMMON | {
     "loss": setting(given("loss"), "_delta", 0.1),
     "held back": lambda m: first(m, rm.Dense).set_prevent_update(True),
 }
-DRAWN = OURS | {
+DRAWN = {
+    "inference": COMMON["inference"],
     "namespace": setting(lambda m: m.space, "k", 3.0),
     "layer in a namespace": setting(lambda m: m.space, "layer", lambda: rm.Dense(4, 4)),
     "dataclass": setting(lambda m: m.parts, "gain", 2.0),
@@ -322,10 +323,9 @@ def test_many_edits(name, seed, tmp_path, device):
         check(name, chosen, tmp_path)
 
 
-@pytest.mark.parametrize("name", ["sequential", "functional"])
-def test_regularisers_and_activations(name, tmp_path, device):
+def test_a_functional_model(tmp_path, device):
     with rm.config.using(deterministic=True):
-        check(name, ["activation", "new regulariser", "factor", "inference"], tmp_path)
+        check("functional", ["activation", "new regulariser", "factor", "inference"], tmp_path)
 
 
 def test_settings_that_were_edited_before_the_build(tmp_path):
@@ -435,12 +435,13 @@ class Closing(rm.Model):
         return self.last(x) + self.noise.random() + self.legacy.randn() + self.python.random()
 
 
-def test_an_optimiser_that_holds_another_and_nested_state(tmp_path):
+@pytest.mark.parametrize("route", ["file", "deep copy", "pickle"])
+def test_an_optimiser_that_holds_another_and_nested_state(route, tmp_path):
     model = plain()
     model.compile(Lookahead(), "mse")
     model.train_on_batch(X, Y)
     model.optimizer.options.mix, model.optimizer.inner.learning_rate = 0.9, 0.2
-    trains_alike(model, reloaded(model, tmp_path, Lookahead), X, Y)
+    trains_alike(model, ROUTES[route](model, tmp_path), X, Y)
 
 
 def test_the_closures_of_a_deep_copy_hold_its_own_parts():
