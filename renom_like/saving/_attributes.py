@@ -92,7 +92,7 @@ def set_attributes(owner: Any, attributes: Mapping[str, Any]) -> None:
         elif isinstance(present, dict) and isinstance(value, dict) and present is not value:
             present.clear()
             present.update(value)
-        elif name in vars(owner) or getattr(type(owner), name, ...) is not value:
+        else:
             vars(owner)[name] = value
 
 
