@@ -182,6 +182,8 @@ class Placement:
             source = value
         elif self._exactly and name in layer.params:
             layer.params[name] = first
+            # A Keras layer computes with the attribute that `build` set to it.
+            vars(layer).update({key: first for key, each in vars(layer).items() if each is own})
             return []
         elif self._exactly and name.removeprefix(ATTRIBUTE) in vars(layer):
             vars(layer)[name.removeprefix(ATTRIBUTE)] = first
