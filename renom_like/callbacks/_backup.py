@@ -46,7 +46,7 @@ class BackupAndRestore(Callback):
     def _open(self, run: Any) -> None:
         self._batches = 0
         self._backup = _Backup(run, self)
-        run.feed.is_needed_at_rest = self._is_due_next
+        run.feed.pauses.append(self._is_due_next)
 
     def on_train_begin(self, logs: Any = None) -> None:
         if self._backup.writes:
@@ -201,7 +201,8 @@ class _Backup:
     def close(self, is_kept: bool) -> None:
         if self._run.has_ended:
             self.stage.end()
-        for each in (self._settings, self._scalars, *self._callbacks, *self._journals.values()):
+        parts: list[Any] = [self._settings, self._scalars, *self._journals.values()]
+        for each in parts + self._callbacks:
             each.close(may_go_on=is_kept or not self._run.has_ended)
 
 

@@ -87,23 +87,25 @@ def _holders_in(root: Any) -> list[tuple[str, Any]]:
             is_open = path.rpartition(".")[0] in holders and len(each) <= 256
         else:
             is_plain = isinstance(each, Configurable | types.SimpleNamespace)
-            is_open = (is_plain or bool(users_bases(type(each)))) and not isinstance(each, Metric)
+            is_open = (is_plain or bool(users_bases(each.__class__))) and not isinstance(
+                each, Metric
+            )
         if is_open:
             holders[path] = each
     return list(holders.items())
 
 
 def _scalars_of(root: Any) -> Values:
-    return {
-        (path, name): value
-        for path, holder in _holders_in(root)
-        for name, value in (holder if isinstance(holder, dict) else own_attributes(holder)).items()
-        if type(name) in (str, int)
-        and (
-            type(value) in (bool, int, float, str, type(None))
-            or isinstance(value, np.integer | np.floating | np.bool_)
-        )
-    }
+    found = {}
+    for path, holder in _holders_in(root):
+        held = dict(holder) if isinstance(holder, dict) else own_attributes(holder)
+        found |= {(path, k): v for k, v in held.items() if type(k) in (str, int) and _is_scalar(v)}
+    return found
+
+
+def _is_scalar(value: Any) -> bool:
+    is_numpys = isinstance(value, np.integer | np.floating | np.bool_)
+    return is_numpys or type(value) in (bool, int, float, str, type(None))
 
 
 def _is_equal(first: Any, second: Any) -> bool:

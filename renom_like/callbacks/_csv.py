@@ -130,7 +130,8 @@ class CSVLogger(Callback):
     def _upgraded(self, state: dict[str, Any]) -> dict[str, Any]:
         """The first release kept the length of the file."""
         header, rows = self._read(state["_size"])
-        return {"_place": 0, "_records": [dict(zip(header, row, strict=False)) for row in rows]}
+        records = [dict(zip(header, row, strict=False)) for row in rows]
+        return state | {"_place": 0, "_records": records}
 
 
 def _cell(value: Any) -> str:

@@ -51,7 +51,7 @@ def reached_from(root: Any, through_code: bool = False) -> Iterator[tuple[str, A
 def _held_by(value: Any) -> list[tuple[Any, Any]]:
     held = [*own_attributes(value).items()]
     if isinstance(value, dict | list | tuple | deque) and len(value) <= MOST_SEARCHED:
-        held += [pair for pair in items_of(value) if type(pair[0]) in (str, int)]
+        held += [pair for pair in list(items_of(value)) if type(pair[0]) in (str, int)]
     if isinstance(value, Layer) and hasattr(value, "_compile_settings"):
         held.append(("compile", value._compile_settings()))
     return held
@@ -59,7 +59,8 @@ def _held_by(value: Any) -> list[tuple[Any, Any]]:
 
 def own_attributes(value: Any) -> dict[str, Any]:
     """Without those that say what it is doing."""
-    if not isinstance(value, Configurable | Callback) and not _extends_ours(type(value)):
+    kind: type = type(value)
+    if not isinstance(value, Configurable | Callback) and not _extends_ours(kind):
         return attributes_of(value)
     skipped = {"_origin", *getattr(value, "_UNSAVED", ())}
     return {name: each for name, each in vars(value).items() if name not in skipped}
@@ -86,6 +87,7 @@ def is_users(code: Any) -> bool:
 
 
 def _named_by(value: Any) -> Iterator[tuple[Any, Any]]:
+    kind: type = type(value)
     if isinstance(value, functools.partial):
         yield from enumerate((value.func, value.args, value.keywords))
     elif isinstance(value, types.GeneratorType):
@@ -102,8 +104,8 @@ def _named_by(value: Any) -> Iterator[tuple[Any, Any]]:
     elif isinstance(value, type):
         for base in users_bases(value):
             yield from (pair for pair in vars(base).items() if pair[0] not in _CONSTRUCTORS)
-    elif users_bases(type(value)):
-        yield "class", type(value)
+    elif users_bases(kind):
+        yield "class", kind
 
 
 def closure_of(function: types.FunctionType) -> dict[str, Any]:
@@ -118,7 +120,8 @@ def closure_of(function: types.FunctionType) -> dict[str, Any]:
 
 def _globals_of(code: types.CodeType, scope: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """A module is followed by the same names, so `np.random.normal` leads to its generator."""
-    names, codes = {}, [code]
+    names: dict[str, None] = {}
+    codes = [code]
     while codes:
         names |= dict.fromkeys((each := codes.pop()).co_names)
         codes += filter(inspect.iscode, each.co_consts)

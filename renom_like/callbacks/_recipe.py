@@ -24,7 +24,7 @@ from renom_like.saving._records import shown, with_losses
 Recipe = dict[str, str]
 # A name with this ending must be in both recipes. Any other may come with a release, or a build.
 KIND = " (kind)"
-_SCALARS = (type(None), bool, int, float, str, bytes, PurePath, np.generic)
+_SCALARS = (type(None), bool, int, float, str, bytes, slice, PurePath, np.generic)
 _NUMBERS = (int, float, np.number)
 _PIECE = 1 << 22
 _MOST_SHOWN = 6
@@ -163,7 +163,7 @@ def _code_of(place: str, function: types.FunctionType) -> Iterator[tuple[str, st
     numbers = [each for each in code.co_consts if isinstance(each, _NUMBERS)]
     digest = zlib.crc32(code.co_code + repr((code.co_names, numbers)).encode())
     yield f"{place}'s code in Python {version}", f"checksum {digest}"
-    named = {name: function.__globals__.get(name) for name in code.co_names}
+    named: dict[Any, Any] = {name: function.__globals__.get(name) for name in code.co_names}
     named |= closure_of(function) | dict(enumerate(function.__defaults__ or ()))
     named |= function.__kwdefaults__ or {}
     yield from ((f"{place}.{k}", as_text(v)) for k, v in named.items() if isinstance(v, _NUMBERS))

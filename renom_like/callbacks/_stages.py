@@ -47,8 +47,8 @@ class Stage:
         self._of_model: list[Marks] = notes_on(run.model).setdefault("stages", [])
         weights = run.model._parameters(with_statistics=True)
         start = [state_of(GLOBAL["numpy"]), *(checksum(each, 1 << 12) for each in weights)]
-        digests = (zlib.crc32(as_text(each).encode()) for each in (recipe, start))
-        self.marks = Marks(*digests, len(self._of_model), run.epoch, run.epochs)
+        settings, state = (zlib.crc32(as_text(each).encode()) for each in (recipe, start))
+        self.marks = Marks(settings, state, len(self._of_model), run.epoch, run.epochs)
         self.earlier = dict(_ended[self._folder])
         names = (f"backup{f'-{n}' * (n > 1)}.safetensors" for n in itertools.count(1))
         self.path = next(folder / name for name in names if not (folder / name).exists())

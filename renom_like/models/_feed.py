@@ -66,8 +66,8 @@ class Feed:
             self.steps = min(source.steps, steps or source.steps)
         # The model and the callbacks that run between two batches.
         self.consumers: list[Any] = []
-        # Whether a backup will look at the source after the coming step.
-        self.is_needed_at_rest: Callable[[], bool] = lambda: False
+        # Each says whether a backup will look at the source after the coming step.
+        self.pauses: list[Callable[[], bool]] = []
         self._read = Reader(source)
         self._worker: _Worker | None = None
         self._is_fetching = self._has_stepped = self._is_searched = False
@@ -121,7 +121,7 @@ class Feed:
             if batch is None:
                 return
             done += 1
-            if overlaps and done != self._limit and not self.is_needed_at_rest():
+            if overlaps and done != self._limit and not any(each() for each in self.pauses):
                 self._is_fetching = True
                 worker.start(functools.partial(self._fetch, done, self._by_steps))
             with _noting_draws(self._by_steps) if is_watched else _NOTHING:

@@ -39,8 +39,9 @@ class Journal(Reader):
         self._arrays = Beginning(source.data, _Sums().sums)
 
     def __call__(self, method: str, beside: Any = None) -> Any:
+        states: dict[str, Any] = {}
         if self.source.data is None and method != "open":  # nothing else draws
-            result, states = super().__call__(method), {}
+            result = super().__call__(method)
         else:
             if method == "open":
                 self._at_opening, self._left = self._attributes(), {}

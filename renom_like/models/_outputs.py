@@ -57,6 +57,9 @@ class Outputs:
             start = lambda first, name: _Rows(name, first, self._batches)
             self._rows = _nests.mapped_with_names(start, outputs, "The output")
             return
+        if type(outputs) is np.ndarray and type(self._rows) is _Rows:
+            self._rows.add(outputs)
+            return
         given, known = dict(_nests.items(outputs)), dict(_nests.items(self._rows))
         if given.keys() != known.keys():
             raise ShapeError(f"One batch has the outputs {[*given]}, and another {[*known]}.")
