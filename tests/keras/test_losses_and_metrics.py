@@ -75,6 +75,9 @@ def check(name, from_logits, weighting, is_masking, form=0):
     assert logs == pytest.approx(expected, rel=2e-5, abs=1e-6)
 
 
+QUICK = "MeanSquaredError", "Hinge"
+
+
 def cases(is_quick):
     pairs = [(name, False) for name in LOSSES] + [(n, True) for n in LOSSES if "entropy" in n]
     mark = lambda *pair: () if is_quick(*pair) else pytest.mark.full
@@ -88,7 +91,9 @@ def test_none_is_left_out():
     assert tried == classes(metrics) - {"Metric", "Mean", "Sum", "MeanMetricWrapper"}
 
 
-@pytest.mark.parametrize(("name", "from_logits"), cases(lambda *_: True))
+@pytest.mark.parametrize(
+    ("name", "from_logits"), cases(lambda name, _: "entropy" in name or name in QUICK)
+)
 def test_with_weights_masks_and_each_form_of_target(name, from_logits):
     for at, weighting in enumerate(WEIGHTS):
         for is_masking in (False, True):
@@ -144,7 +149,9 @@ def values_and_slopes(loss, y, x):
     return np.asarray(values), np.asarray(rm.sum(values).grad().get(x))
 
 
-@pytest.mark.parametrize("name", FAR)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=() if "-0.5" in n else pytest.mark.full) for n in FAR]
+)
 def test_an_elementwise_loss_keeps_its_digits(name, device):
     settings, reference = FAR[name]
     loss = getattr(losses, name.split("-")[0])(reduction=None, **settings)
@@ -160,6 +167,7 @@ def test_an_elementwise_loss_keeps_its_digits(name, device):
     assert np.isfinite(slopes).all()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("gamma", [0, 0.5, 2])
 @pytest.mark.parametrize("activation", [None, "softmax"])
 def test_a_loss_over_classes_is_right_at_any_score(activation, gamma, device):
@@ -175,6 +183,7 @@ def test_a_loss_over_classes_is_right_at_any_score(activation, gamma, device):
     np.testing.assert_allclose(slopes, expected, rtol=1e-3, atol=1e-6)
 
 
+@pytest.mark.full
 def test_the_cosine_is_that_of_the_directions_at_any_length(device):
     x, y = SIZES[3:, None] * np.array([3, 4], np.float32), np.tile([1.0, 0], (8, 1))
     values, slopes = values_and_slopes(losses.cosine_similarity, y, x)

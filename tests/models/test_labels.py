@@ -17,6 +17,9 @@ _random = np.random.default_rng(0)
 Y = np.arange(24) % 2
 SCORES = (3 * _random.standard_normal(24) + 4 * Y - 2).astype(np.float32)[:, None]
 PAIRS = np.hstack([0 * SCORES, SCORES])
+FULL_IGNORED = [
+    pytest.param(*each, marks=pytest.mark.full) for each in [(-1, np.int8), (255, float)]
+]
 FROM_SCORES = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 BINARY = keras.losses.BinaryCrossentropy(from_logits=True)
 
@@ -259,9 +262,7 @@ def test_under_keras_minus_1_is_no_label(device):
                 float(call(labels, PAIRS[:2]))
 
 
-@pytest.mark.parametrize(
-    ("ignored", "dtype"), [(255, np.uint8), (-100, np.int64), (-1, np.int8), (255, float)]
-)
+@pytest.mark.parametrize(("ignored", "dtype"), [(255, np.uint8), (-100, np.int64), *FULL_IGNORED])
 def test_ignore_class_holds_for_the_metrics(ignored, dtype, device):
     y, counts = np.where(np.arange(24) % 3, Y, ignored).astype(dtype), np.arange(24) % 3 > 0
     loss = keras.losses.SparseCategoricalCrossentropy(True, ignored)
