@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import collections
-import functools
 import re
 import types
 import warnings
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
 from renom_like import _dtypes, config
 from renom_like._mode import mode
-from renom_like._registry import frozen, is_ours
+from renom_like._registry import is_ours
 from renom_like._settings import flag
 from renom_like.core import _mixed
 from renom_like.core._node import Node
@@ -23,11 +21,11 @@ from renom_like.core._protocol import _users_stack_level
 from renom_like.cuda.gpuvalue import GPUValue
 from renom_like.errors import ShapeError
 from renom_like.keras import _editing, _masks, _ordering, _symbolic, _trees, regularizers
+from renom_like.keras._building import noting_shapes, on_request
 from renom_like.keras._calling import context, following, signature_of
 from renom_like.keras._checks import refuse_others
 from renom_like.keras._lookup import lacking, only_defaults
 from renom_like.keras._symbolic import (
-    F,
     KerasTensor,
     SymbolicCall,
     is_shape,
@@ -55,42 +53,6 @@ def automatic_name(kind: str) -> str:
     return base if name_counts[base] == 1 else f"{base}_{name_counts[base] - 1}"
 
 
-def _building(build: Callable[..., Any]) -> Callable[..., Any]:
-    """Whoever calls `build`, the layer notes the shapes, from which a file builds it again."""
-
-    @functools.wraps(build)
-    def noting(self: Layer, *args: Any, **kwargs: Any) -> None:
-        if self.built and self.params and is_ours(build):
-            return
-        before, weights, was_built = frozen(vars(self)), dict(self.params), self._built_with
-        try:
-            with mode.set(recording=False):  # the ops of `build` are not the model's
-                build(self, *args, **kwargs)
-            if was_built and weights and len(self.params) > len(weights) and not is_ours(build):
-                vars(self).update(before)
-                raise ValueError(
-                    f"{self.name} is already built, and build would give it a second set of "
-                    "weights. Ask its `built` first."
-                )
-        except BaseException:
-            self.params = weights  # half of them would pass for all
-            raise
-        if not args and list(kwargs) == ["input_shape"] == list(signature_of(build).positional):
-            args, kwargs = (kwargs["input_shape"],), {}
-        self._note_built(args, kwargs)
-        # What `build` has set, it will set again.
-        made = {k: frozen(v) for k, v in vars(self).items() if _is_new(v, before.get(k, before))}
-        self._origin = self._origin.noting(self, made, before)
-
-    return noting
-
-
-def on_request(build: F) -> F:
-    """Marks a `build` that a call does not need: inner layers are built as they are called."""
-    vars(build)["is_on_request"] = True
-    return build
-
-
 def _as_node(value: Any) -> Any:
     """An array, or such a thing as a DataFrame, as a Node. Anything else stays as it is."""
     if isinstance(value, Node | np.generic) or value is None:
@@ -98,12 +60,6 @@ def _as_node(value: Any) -> Any:
     if isinstance(value, GPUValue):
         return argument(value)
     return argument(np.asanyarray(value)) if hasattr(type(value), "__array__") else value
-
-
-def _is_new(value: Any, earlier: Any) -> bool:
-    if type(value) in (list, tuple, dict):
-        return list(map(id, _trees.leaves(value))) != list(map(id, _trees.leaves(earlier)))
-    return value is not earlier
 
 
 @lacking(
@@ -144,7 +100,7 @@ class Layer(_Weighty):
             # `fit` and `predict` set an attribute of that name, which `_is_inference` reads.
             cls.inference = property(method.__get__, lambda self, value: None)
         if "build" in vars(cls):
-            cls.build = _building(vars(cls)["build"])  # type: ignore[method-assign]
+            cls.build = noting_shapes(vars(cls)["build"])  # type: ignore[method-assign]
 
     def __init__(
         self,

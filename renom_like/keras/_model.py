@@ -17,12 +17,13 @@ from renom_like._registry import is_ours
 from renom_like.core._node import Node
 from renom_like.errors import ShapeError
 from renom_like.keras import _graph, _ordering, _summary, _trees
+from renom_like.keras._building import on_request
 from renom_like.keras._calling import context, signature_of
 from renom_like.keras._checks import one_of, refuse
 from renom_like.keras._compiling import compile_arguments
 from renom_like.keras._graph import Graph
 from renom_like.keras._input import InputLayer
-from renom_like.keras._layer import ARRAYS, Layer, automatic_name, on_request
+from renom_like.keras._layer import ARRAYS, Layer, automatic_name
 from renom_like.keras._lookup import lacking, only_defaults
 from renom_like.keras._masks import with_masks
 from renom_like.keras._symbolic import (

@@ -12,6 +12,7 @@ BRANCHES = {
     "other_op": (lambda x: x + 1 if len(x) == 1 else x * 3, (1, 4)),
     "other_constant": (lambda x: x * (2 if len(x) == 1 else 3), (1, 4)),
     "usual_size": (lambda x: x * 2 if len(x) == 32 else x, (4,)),
+    "large": (lambda x: x * 2 if len(x) > 1000 else x, (4,)),
     "examples_size": (lambda x: x * 2 if len(x) == 7 else x, (7,)),
     "squeezed": (lambda x: keras.ops.squeeze(x[:, None]), (1, 4)),
 }

@@ -16,9 +16,10 @@ from renom_like.core._node import Node
 from renom_like.core._product import dot
 from renom_like.errors import ShapeError
 from renom_like.keras import _trees, activations, ops
+from renom_like.keras._building import on_request
 from renom_like.keras._calling import context, signature_of
 from renom_like.keras._input import InputLayer
-from renom_like.keras._layer import Layer, on_request
+from renom_like.keras._layer import Layer
 from renom_like.keras._library import KINDS, LibraryLayer
 from renom_like.keras._masks import set_mask
 from renom_like.keras._symbolic import mask_of, shapes_in, tensors_for, tensors_in

@@ -9,8 +9,9 @@ from renom_like.core._node import Node
 from renom_like.core._product import dot
 from renom_like.errors import ShapeError
 from renom_like.keras import _trees, activations
+from renom_like.keras._building import on_request
 from renom_like.keras._checks import one_of, rate_of
-from renom_like.keras._layer import Layer, on_request
+from renom_like.keras._layer import Layer
 from renom_like.keras._symbolic import is_inferring
 from renom_like.keras.layers._core import as_rows
 from renom_like.keras.layers._dropout import _Dropping

@@ -21,7 +21,7 @@ from renom_like.utility._onnx._graph import Graph, Operation, Value
 # Three sizes fix a law and two check it. Odd and even, small and large ones are among them.
 _SIZES = (3, 14, 27, 64, 515)
 # Those that a model is likeliest to treat apart.
-USUAL_SIZES = (1, 2, 4, 8, 16, 32, 128, 256)
+USUAL_SIZES = (1, 2, 4, 8, 10, 16, 32, 100, 128, 256, 1025)
 _POWERS = (1, -1, 2, -2, 0.5, -0.5)
 
 

@@ -73,7 +73,7 @@ def unchanged(graph: Graph, step: Step, x: Value, *others: Value, **settings: An
 
 
 @rule(Detached)
-def _detached(graph: Graph, step: Step, x: Value, **settings: Any) -> Value:
+def _detached(graph: Graph, step: Step, x: Any, **settings: Any) -> Value:
     """A float past an integer type's range gives its end, and NaN 0. ONNX leaves both open."""
     if x.dtype.kind != "f" or step.output.dtype.kind not in "iu":
         return x
