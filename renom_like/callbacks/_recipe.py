@@ -144,7 +144,8 @@ def is_order(value: Any) -> bool:
         value = np.array([each if isinstance(each, int | np.integer) else -1 for each in value])
     if not isinstance(value, np.ndarray) or value.ndim != 1 or value.dtype.kind not in "iu":
         return False
-    is_in_range = value.flags.writeable and value.max(initial=0) == len(value) - 1
+    is_writable = value.flags.writeable and not isinstance(value, np.memmap)
+    is_in_range = is_writable and value.max(initial=0) == len(value) - 1
     return is_in_range and np.array_equal(np.sort(value), np.arange(len(value)))
 
 

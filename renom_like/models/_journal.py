@@ -206,11 +206,13 @@ class _Sums:
 
 
 def _sequences_of(data: Any) -> tuple[dict[str, Any], dict[str, str]]:
-    """Its attributes that are orders, and a sample of each of its other sequences."""
-    orders, others = {}, {}
-    for name, value in _reach.own_attributes(data).items():
-        if is_order(value):
-            orders[name] = value
-        elif isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim):
-            others[name] = as_text(value[:: len(value) // 64 + 1])
-    return orders, others
+    """Its orders, and a sample of each other sequence that is as long as one of them."""
+    found = {
+        path: each
+        for path, each in _reach.reached_from(data, through_code=True)
+        if isinstance(each, list) or (isinstance(each, np.ndarray) and each.ndim)
+    }
+    orders = {path: each for path, each in found.items() if is_order(each)}
+    lengths = set(map(len, orders.values()))
+    others = {p: each for p, each in found.items() if p not in orders and len(each) in lengths}
+    return orders, {path: as_text(each[:: len(each) // 64 + 1]) for path, each in others.items()}

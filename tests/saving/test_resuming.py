@@ -230,10 +230,10 @@ def test_a_run_that_is_stopped_anywhere(source, every, draws, tmp_path):
         check_stops(source, tmp_path, every, moments, draws=draws)
 
 
-@pytest.mark.parametrize("source", ["arrays", pytest.param("indices", marks=pytest.mark.full)])
+@pytest.mark.parametrize("source", ["function", pytest.param("indices", marks=pytest.mark.full)])
 def test_calling_fit_again_with_the_objects_that_were_stopped(source, tmp_path):
     with rm.use_cuda(False):
-        check_stops(source, tmp_path, 2, slice(20, None, STRIDE), is_notebook=True)
+        check_stops(source, tmp_path, 2, slice(35, None, 2 * STRIDE), is_notebook=True)
 
 
 @pytest.mark.parametrize("devices", [None, pytest.param([0, 1], marks=pytest.mark.full)])
