@@ -96,7 +96,7 @@ def _holders_in(root: Any) -> list[tuple[str, Any]]:
 
 
 def _scalars_of(root: Any) -> Values:
-    found = {}
+    found: Values = {}
     for path, holder in _holders_in(root):
         held = dict(holder) if isinstance(holder, dict) else own_attributes(holder)
         found |= {(path, k): v for k, v in held.items() if type(k) in (str, int) and _is_scalar(v)}
