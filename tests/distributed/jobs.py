@@ -246,6 +246,33 @@ def resuming(folder):
     print(f"rank {rank()} checked")
 
 
+def own_noise(folder):
+    """Each rank resumes its own generator, and one rank's callback stops an evaluation."""
+
+    class Noisy(Net):
+        def __init__(self):
+            super().__init__(4)
+            self.rank, self.noise = rank(), np.random.default_rng(rank())
+
+        def forward(self, x):
+            return super().forward(x + self.noise.normal(size=x.shape))
+
+    def run(epochs, *callbacks):
+        rm.set_renom_seed(0)
+        model = compiled(Noisy())
+        return model, model.fit(*data(), 8, epochs, 0, callbacks).history
+
+    init(timeout=120)
+    run(1, rm.callbacks.BackupAndRestore(folder, delete_checkpoint=False))
+    model, history = run(2, rm.callbacks.BackupAndRestore(folder))
+    assert history == run(2)[1]
+    stop = rm.callbacks.LambdaCallback(
+        on_predict_batch_end=lambda *_: setattr(model, "stop_predicting", rank() == 1)
+    )
+    assert len(model.predict(data()[0], 8, 0, callbacks=[stop])) == 8
+    print(f"rank {rank()} checked")
+
+
 def overflowing():
     """One sample, which only the last rank gets, is too large for float16."""
     os.environ["OMP_NUM_THREADS"] = "1"  # since it computes before init

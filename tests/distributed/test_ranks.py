@@ -83,6 +83,10 @@ def test_the_backup_of_one_process_resumes_on_three(tmp_path):
     assert len((tmp_path / "log.csv").read_text().splitlines()) == 3
 
 
+def test_each_rank_resumes_its_own_generator(tmp_path):
+    assert launch("own_noise", tmp_path, ranks=2).count("checked") == 2
+
+
 def test_init_needs_mpi_only_under_a_launcher(monkeypatch):
     monkeypatch.setitem(sys.modules, "mpi4py", None)
     rm.distributed.init()
