@@ -18,6 +18,7 @@ from renom_like.core._arrays import Array
 from renom_like.cuda._kernel import BLOCK, FULL_GRID, WARP, load_kernel, pack_width
 from renom_like.cuda._windows import empty_images
 from renom_like.layers._standardize import Running, Track
+from renom_like.operation._statistics import is_lost, least_variance
 
 _BYTE = np.dtype(np.uint8)
 # The fewest rows that pay for what a thread does once: reading factors, and joining totals.
@@ -33,16 +34,20 @@ class OnCpu:
     def __init__(self, operands: Sequence[Array], epsilon: float, track: Track | None) -> None:
         x, w, b = operands
         self._shapes, self._columns = (x.shape, w.shape, w.shape, x.shape), w.size
+        self._dtype = self._real = x.dtype
         self._x = self._matrix(x)
         statistics = cpu.channel_moments(self._x)
+        if is_lost(statistics[1], epsilon):
+            self._real = _dtypes.FLOAT64
+            self._x = self._matrix(x)
+            statistics = cpu.channel_moments(self._x)
         if track is not None:
-            track(None, len(self._x)).move(*(_images(each, w.shape) for each in statistics))
-        w, b = (a if a is None else self._matrix(_arrays.cast(a, x.dtype)) for a in (w, b))
-        self._factors = w, b, statistics, epsilon
+            track(None, len(self._x)).move(*(self._result(each, w.shape) for each in statistics))
+        self._factors = self._matrix(w), self._matrix(b), statistics, epsilon
 
     def result(self, addend: Array, relu: bool) -> Array:
         y = cpu.batch_norm(self._x, *self._factors, self._matrix(addend), relu)
-        return _images(y, self._shapes[0])
+        return self._result(y, self._shapes[0])
 
     def gradients(self, dy: Array, y: Array, relu: bool, wants_x: bool) -> list[Array]:
         """Those of x, w, b and the addend. Give the result `y` only if there was an addend."""
@@ -50,11 +55,15 @@ class OnCpu:
             self._matrix(dy), self._x, *self._factors, self._matrix(y), relu, wants_x
         )
         pairs = zip(found, self._shapes, strict=True)
-        return [each if each is None else _images(each, shape) for each, shape in pairs]
+        return [each if each is None else self._result(each, shape) for each, shape in pairs]
+
+    def _result(self, matrix: np.ndarray, shape: Shape) -> Array:
+        return _images(_arrays.cast(matrix, self._dtype), shape)
 
     def _matrix(self, images: Array) -> Array:
         if images is None:
             return None
+        images = _arrays.cast(images, self._real)
         return images.transpose(_layout.channels_last(images.ndim)).reshape(-1, self._columns)
 
 
@@ -82,7 +91,8 @@ class OnGpu:
         else:
             running = track(x._device, self._rows)
         parts = self._sum_parts("batch_norm_moments", 3, x)
-        self._join_parts("batch_norm_statistics", parts, w, statistics, epsilon, *running)
+        data = x, self._rows, least_variance(epsilon)
+        self._join_parts("batch_norm_statistics", parts, *data, w, statistics, epsilon, *running)
 
     def result(
         self, addend: Array, second: OnGpu | None, relu: bool, recording: bool
@@ -134,7 +144,7 @@ class OnGpu:
     def _join_parts(self, name: str, parts: Array, *arguments: Any) -> None:
         count, columns, _ = parts.shape
         lanes = _LANES_TO_JOIN if count > _LANES_TO_JOIN else WARP
-        kernel = self._kernel(name, self._real, 1)
+        kernel = self._kernel(name, self._x.dtype, 1)
         kernel(-(-columns // lanes), parts, *arguments, count, columns, lanes)
 
     def _blocks_down(self, least_rows: int, most_blocks: int) -> int:

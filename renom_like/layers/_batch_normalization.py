@@ -19,7 +19,7 @@ from renom_like.layers._base import DEFAULT_INITIALIZER, Weighted
 from renom_like.layers._freezing import catch_up_if_used
 from renom_like.layers._normalization import check_batch
 from renom_like.layers._standardize import Running, Standardize, StandardizeBy
-from renom_like.layers._statistics import count_of
+from renom_like.operation._statistics import count_of
 
 BATCH_NORMALIZE_FEATUREMAP = 1
 BATCH_NORMALIZE_ELEMENTWISE = 2

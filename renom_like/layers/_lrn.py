@@ -24,15 +24,19 @@ if TYPE_CHECKING:
     from renom_like.core._grads import Grads
 
 
-_normalised = Formula(lambda x, squares, k, a, b: x * (k + a * squares) ** -b, "lrn")
-# What an output sends back to each square in its window.
+_root = Formula(lambda squares, k, a: np.sqrt(k + a * squares), "lrn_root")
+# `root` is sqrt(k + a * the window's squares). Dividing by it first keeps each factor in range.
+_normalised = Formula(lambda x, root, b: x / root * root ** (1 - 2 * b), "lrn")
+# What an output sends back to each x / root in its window.
 _sent = Formula(
-    lambda x, dy, squares, k, a, b: -a * b * x * dy * (k + a * squares) ** (-b - 1), "lrn_sent"
+    lambda x, dy, root, a, b: -2 * a * b * (x / root) * _normalised.function(dy, root, b),
+    "lrn_sent",
 )
 _gradient = Formula(
-    lambda x, dy, sent, squares, k, a, b: _normalised.function(dy, squares, k, a, b) + 2 * x * sent,
-    "lrn_gradient",
+    lambda dy, received, root, b: _normalised.function(dy, root, b) + received, "lrn_gradient"
 )
+# The roots for which the CPU's float32 has range enough.
+_LEAST_ROOT, _LARGEST_ROOT = 1e-6, 1e6
 
 
 class Response(NamedTuple):
@@ -49,22 +53,36 @@ class Response(NamedTuple):
             whole_number("n", n, least=1) // 2, checked("k", k), checked("a", a), checked("b", b)
         )
 
-    def window_sum(self, x: Array, squares: bool = False) -> Array:
-        """Each element's sum over its window, in float32 at least."""
-        reach = min(self.reach, x.shape[1])
-        if isinstance(x, np.ndarray):
-            with np.errstate(all="ignore"):
-                terms = x * x if squares else x
-                sums = terms.copy("K")
-                for distance in range(1, reach + 1):
-                    sums[:, distance:] += terms[:, :-distance]
-                    sums[:, :-distance] += terms[:, distance:]
-            return sums
-        real, index = _dtypes.computed_in(x.dtype), index_type(x.size, x.shape[1])
-        sums = x._empty(dtype=real, order=_layout.channels_last(x.ndim))
-        kernel = load_kernel(__package__, "lrn.cu", "window_sum", T=x.dtype, Real=real, Index=index)
-        kernel(blocks_for(x.size), channels_last(x), sums, squares, x.size, x.shape[1], reach)
+    def roots(self, x: Array) -> Array:
+        """sqrt(k + a * the sum of squares) for each element's window, in float32 at least."""
+        if not isinstance(x, np.ndarray):
+            return self._launched("window_roots", x, self.k, self.a)
+        with np.errstate(all="ignore"):
+            roots = _root(self._window_sum(x * x), self.k, self.a)
+            is_in_range = not x.size or _LEAST_ROOT < roots.min() <= roots.max() < _LARGEST_ROOT
+        return roots if is_in_range or x.itemsize == 8 else self.roots(x.astype(_dtypes.FLOAT64))
+
+    def received(self, x: Array, sent: Array, roots: Array) -> Array:
+        """The sum of x / root * sent, over the roots and what is sent in each element's window."""
+        if not isinstance(x, np.ndarray):
+            return self._launched("window_gradients", x, channels_last(sent), roots)
+        with np.errstate(all="ignore"):
+            return x * self._window_sum(sent / roots)
+
+    def _window_sum(self, terms: np.ndarray) -> np.ndarray:
+        sums = terms.copy("K")
+        for distance in range(1, min(self.reach, terms.shape[1]) + 1):
+            sums[:, distance:] += terms[:, :-distance]
+            sums[:, :-distance] += terms[:, distance:]
         return sums
+
+    def _launched(self, name: str, x: Array, *arguments: Any) -> Array:
+        real, index = _dtypes.computed_in(x.dtype), index_type(x.size, x.shape[1])
+        y = x._empty(dtype=real, order=_layout.channels_last(x.ndim))
+        kernel = load_kernel(__package__, "lrn.cu", name, T=x.dtype, Real=real, Index=index)
+        sizes = x.size, x.shape[1], min(self.reach, x.shape[1])
+        kernel(blocks_for(x.size), channels_last(x), *arguments, y, *sizes)
+        return y
 
     def by_cudnn(self, function: Any, *inputs: Array) -> Array:
         """cuDNN divides `a` by the size of the window, and an even size is lopsided there."""
@@ -90,13 +108,13 @@ class lrn(ArrayOp):
 
     @staticmethod
     def _forward(x: Array, response: Response) -> Array:
-        return _normalised(x, response.window_sum(x, squares=True), *response[1:], dtype=x.dtype)
+        return _normalised(x, response.roots(x), response.b, dtype=x.dtype)
 
     def _backward(self, dy: Array, saved: Saved, response: Response) -> Gradients:
         x = saved.inputs[0]
-        shared = response.window_sum(x, squares=True), *response[1:]
-        sent = response.window_sum(_sent(x, dy, *shared))
-        return (_gradient(x, dy, sent, *shared, dtype=x.dtype),)
+        roots = response.roots(x)
+        received = response.received(x, _sent(x, dy, roots, response.a, response.b), roots)
+        return (_gradient(dy, received, roots, response.b, dtype=x.dtype),)
 
     @classmethod
     def _oper_gpu(cls, x: Array, response: Response) -> Array:

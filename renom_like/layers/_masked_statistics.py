@@ -11,9 +11,10 @@ from renom_like.core._arrays import Array
 from renom_like.core._node import Node
 from renom_like.core._op import ArrayOp, Gradients, Saved
 from renom_like.layers._standardize import Track
-from renom_like.operation._functions import sqrt, square, where
+from renom_like.operation._functions import sqrt, where
 from renom_like.operation._numeric import Maximum, cast, widened
-from renom_like.operation._reductions import mean, sum
+from renom_like.operation._reductions import SumOfSquares, sum
+from renom_like.operation._statistics import count_of
 
 
 class Tracked(ArrayOp):
@@ -44,14 +45,14 @@ def standardized_where(
     `mask` has the shape of x on `axes`, and 1 on the others. `track` is given no count.
     """
 
-    def average(values: Node) -> Node:
-        if mask is None:
-            return mean(values, axes, keepdims=True)
-        return sum(where(mask, values, 0), axes, keepdims=True) / Maximum(sum(mask), 1)
+    def counted(values: Node) -> Node:
+        return values if mask is None else where(mask, values, 0)
 
     wide = widened(x)
-    centre = average(wide)
-    variance = average(square(wide - centre))
-    y = (wide - Tracked(centre, variance, track)) / sqrt(variance + epsilon)
+    count = count_of(x.shape, axes) if mask is None else Maximum(sum(mask), 1)
+    centre = sum(counted(wide), axes, keepdims=True) / count
+    variance = SumOfSquares(counted(wide - centre), axes, keepdims=True) / count
+    tracked = Tracked(centre, cast(variance, wide.dtype), track)
+    y = (wide - tracked) / cast(sqrt(variance + epsilon), wide.dtype)
     y = y if w is None else y * w
     return cast(y if b is None else y + b, x.dtype if x.dtype.kind not in "biu" else y.dtype)

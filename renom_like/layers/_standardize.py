@@ -1,6 +1,6 @@
-"""The ops beneath all normalisations: w * (x - mean) / deviation + b.
+"""The ops beneath all normalisations: w * (x - mean) / divisor + b.
 
-deviation is sqrt(variance + epsilon) + margin. `w` and `b` may be None, or else have the shape of
+The divisor is sqrt(variance + epsilon) + margin. `w` and `b` may be None, or else have the shape of
 the statistics: that of x, with 1 on the axes that they are taken over.
 """
 
@@ -18,20 +18,35 @@ from renom_like.core._op import ArrayOp, Gradients, Saved
 from renom_like.cuda._device import Device
 from renom_like.cuda._formula import Formula
 from renom_like.errors import ShapeError
-from renom_like.layers._statistics import count_of, gradient_sums, halves, moments
+from renom_like.operation._statistics import count_of, gradient_sums, halves, moments
 
 
-def _over_deviation(variance: Any, value: Any, epsilon: Any, margin: Any) -> Any:
+def _over_root(variance: Any, value: Any, epsilon: Any, margin: Any = 0) -> Any:
     return value / (np.sqrt(variance + epsilon) + margin)
 
 
-def _slope_of(variance: Any, products: Any, share: Any, epsilon: Any, margin: Any) -> Any:
+def _root(deviation: Any, epsilon: Any) -> Any:
+    """sqrt(variance + epsilon), also where float32 cannot hold the variance."""
+    is_alone = (deviation > 1e18) | (epsilon == 0)
+    return np.where(is_alone, deviation, np.sqrt(deviation * deviation + epsilon))
+
+
+def _moved(old: Any, new: Any, keep: Any, take: Any) -> Any:
+    """An overflow gives NaN, which shows. An infinite variance would give the bias for any x."""
+    value = keep * old + take * new
+    return value + (value - value)
+
+
+def _slope_of(deviation: Any, products: Any, share: Any, epsilon: Any, margin: Any) -> Any:
     """How much of x - mean the variance takes out of the gradient. At its kink, none."""
-    root = np.sqrt(variance + epsilon)
+    root = _root(deviation, epsilon)
     return np.where(root == 0, 0, share * products / root / (root + margin))
 
 
-_scaled = Formula(_over_deviation, "over_deviation")
+_scaled_by = Formula(lambda variance, x, epsilon: _over_root(variance, x, epsilon), "over_root")
+_scaled = Formula(
+    lambda deviation, x, epsilon, margin: x / (_root(deviation, epsilon) + margin), "over_deviation"
+)
 _slope = Formula(_slope_of, "variance_slope")
 _standardized = Formula(lambda x, mean, gain, b: (x - mean) * gain + b, "standardize")
 _standardized_gradient = Formula(
@@ -42,9 +57,15 @@ _times = Formula(lambda dy, gain: dy * gain, "standardize_by_gradient")
 _tracked = Formula(
     lambda old_mean, old_variance, mean, variance, keep, take, take_unbiased: (
         keep * old_mean + take * mean,
-        keep * old_variance + take_unbiased * variance,
+        _moved(old_variance, variance, keep, take_unbiased),
     ),
     "running_statistics",
+)
+_tracked_by_deviation = Formula(
+    lambda old_mean, old_variance, mean, deviation, keep, take, take_unbiased: _tracked.function(
+        old_mean, old_variance, mean, deviation * deviation, keep, take, take_unbiased
+    ),
+    "running_statistics_by_deviation",
 )
 
 
@@ -57,9 +78,10 @@ class Running(NamedTuple):
     take: float
     take_unbiased: float
 
-    def move(self, mean: Array, variance: Array) -> None:
-        """Move them towards those of a batch."""
-        _tracked(self.mean, self.variance, mean, variance, *self[2:], out=self[:2])
+    def move(self, mean: Array, spread: Array, is_deviation: bool = False) -> None:
+        """Move them towards a batch's mean, and its variance or standard deviation."""
+        formula = _tracked_by_deviation if is_deviation else _tracked
+        formula(self.mean, self.variance, mean, spread, *self[2:], out=self[:2])
 
 
 # Gives them on a device, for statistics of so many values.
@@ -78,8 +100,8 @@ def _check_parameters(x: Shape, axes: Shape, **shapes: Shape | None) -> Shape:
     return x
 
 
-def _gain(variance: Array, w: Array, epsilon: float, margin: float) -> Array:
-    return _scaled(variance, 1.0 if w is None else w, epsilon, margin)
+def _or_one(w: Array) -> Array:
+    return 1.0 if w is None else w
 
 
 def _output(x: Array, mean: Array, gain: Array, b: Array) -> Array:
@@ -115,9 +137,9 @@ class Standardize(ArrayOp):
     def _forward(
         cls, x: Array, w: Array, b: Array, axes: Shape, epsilon: float, margin: float, **_: Any
     ) -> tuple[Array, Array]:
-        statistics = moments(x, axes)
-        mean, variance = halves(statistics)
-        return _output(x, mean, _gain(variance, w, epsilon, margin), b), statistics
+        statistics = moments(x, axes, epsilon + margin)
+        mean, deviation = halves(statistics)
+        return _output(x, mean, _scaled(deviation, _or_one(w), epsilon, margin), b), statistics
 
     def _keep(
         self, operands: Any, inputs: list[Any], extra: Array, common: np.dtype, settings: Any
@@ -125,20 +147,21 @@ class Standardize(ArrayOp):
         super()._keep(operands, inputs, extra, common, settings)
         if settings["track"] is not None and self.size:
             count = count_of(self.shape, settings["axes"])
-            settings["track"](self._device, count).move(*halves(extra))
+            settings["track"](self._device, count).move(*halves(extra), is_deviation=True)
 
     def _backward(
         self, dy: Array, saved: Saved, axes: Shape, epsilon: float, margin: float, **_: Any
     ) -> Gradients:
-        (x, w, _b), (mean, variance) = saved.inputs, halves(saved.extra)
+        (x, w, _b), (mean, deviation) = saved.inputs, halves(saved.extra)
         total, products = halves(gradient_sums(dy, x, mean, axes))
         dx = None
         if saved.wanted[0]:
             share = 1 / max(count_of(x.shape, axes), 1)
-            slope = _slope(variance, products, share, epsilon, margin)
-            gain = _gain(variance, w, epsilon, margin)
+            slope = _slope(deviation, products, share, epsilon, margin)
+            gain = _scaled(deviation, _or_one(w), epsilon, margin)
             dx = _standardized_gradient(x, dy, mean, gain, total, share, slope, dtype=x.dtype)
-        return dx, _scaled(variance, products, epsilon, margin) if saved.wanted[1] else None, total
+        dw = _scaled(deviation, products, epsilon, margin) if saved.wanted[1] else None
+        return dx, dw, total
 
 
 class StandardizeBy(ArrayOp):
@@ -165,14 +188,14 @@ class StandardizeBy(ArrayOp):
     def _forward(
         cls, x: Array, w: Array, b: Array, mean: Array, variance: Array, axes: Shape, epsilon: float
     ) -> Array:
-        return _output(x, mean, _gain(variance, w, epsilon, 0.0), b)
+        return _output(x, mean, _scaled_by(variance, _or_one(w), epsilon), b)
 
     def _backward(self, dy: Array, saved: Saved, axes: Shape, epsilon: float) -> Gradients:
         x, w, _, mean, variance = saved.inputs
         dx = dw = db = None
         if saved.wanted[0]:
-            dx = _times(dy, _gain(variance, w, epsilon, 0.0), dtype=x.dtype)
+            dx = _times(dy, _scaled_by(variance, _or_one(w), epsilon), dtype=x.dtype)
         if any(saved.wanted[1:3]):
             db, products = halves(gradient_sums(dy, x, mean, axes))
-            dw = _scaled(variance, products, epsilon, 0.0)
+            dw = _scaled_by(variance, products, epsilon)
         return dx, dw, db, None, None

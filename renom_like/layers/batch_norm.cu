@@ -116,7 +116,8 @@ extern "C" __global__ void batch_norm_moments(const T* __restrict__ x, Real* par
 }
 
 // The running statistics are null if they are to stay.
-extern "C" __global__ void batch_norm_statistics(const Real* parts, const Weight* w,
+extern "C" __global__ void batch_norm_statistics(const Real* parts, const T* x, int64 x_rows,
+                                                 Real least_variance, const Weight* w,
                                                  Real* statistics, Real epsilon, Real* running_mean,
                                                  Real* running_variance, Real keep, Real take,
                                                  Real take_unbiased, int64 rows, int64 columns,
@@ -125,14 +126,20 @@ extern "C" __global__ void batch_norm_statistics(const Real* parts, const Weight
     const auto total = total_of_parts<Moments<Real>>(place, parts);
     const int64 column = place.single();
     if (column < 0) return;
-    const Real variance = total.squares < 0 ? 0 : total.squares / total.count;
-    const Real inverse = 1 / sqrt(variance + epsilon);
+    Real variance = total.squares < 0 ? 0 : total.squares / total.count;
+    Real inverse = 1 / sqrt(variance + epsilon);
+    if (total.is_lost(least_variance)) {
+        const auto value = [&](int64 row) { return x[row * columns + column]; };
+        const float64 wide = wide_variance(x_rows, total.mean, value);
+        variance = Real(wide), inverse = Real(1 / sqrt(wide + epsilon));
+    }
     statistics[column] = total.mean;
     statistics[columns + column] = inverse;
     statistics[2 * columns + column] = Real(w[column]) * inverse;
     if (running_mean) {
         running_mean[column] = keep * running_mean[column] + take * total.mean;
-        running_variance[column] = keep * running_variance[column] + take_unbiased * variance;
+        const Real moved = keep * running_variance[column] + take_unbiased * variance;
+        running_variance[column] = moved + (moved - moved);  // an overflow gives NaN, which shows
     }
 }
 

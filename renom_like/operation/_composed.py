@@ -15,7 +15,7 @@ from renom_like.errors import ShapeError
 from renom_like.operation._functions import exp, log, where
 from renom_like.operation._joining import concat
 from renom_like.operation._numeric import Maximum, Root, Round, cast, widened
-from renom_like.operation._reductions import BestClass, SumOfSquares, amax, amin, mean, sum
+from renom_like.operation._reductions import BestClass, Spread, SumOfSquares, amax, amin, mean, sum
 from renom_like.operation._sources import filled
 
 
@@ -50,19 +50,20 @@ def rounded(x: Node, decimals: int = 0) -> Node:
     return cast(where(abs(scaled) < math.inf, y, Round(x)), x.dtype)
 
 
-def _wide_variance(x: Node, axis: Any, keepdims: bool) -> Node:
-    """In float64, where a large mean costs no digits and no square overflows."""
-    count = math.prod(x.shape[each] for each in _layout.axes_of(x.shape, axis))
-    return SumOfSquares(x - mean._in_float64(x, axis, True), axis, keepdims) / count
+def _spread(x: Node, axis: Any, keepdims: bool, squared: bool) -> Node:
+    if not x.size:
+        return _as_result(mean(x, axis, keepdims), x)
+    values = cast(x, FLOAT64) if x.dtype.kind in "iu" else x
+    return _as_result(Spread(values, axis, keepdims, squared), x)
 
 
 def variance(x: Node, axis: Any, keepdims: bool) -> Node:
-    return _as_result(_wide_variance(x, axis, keepdims), x)
+    return _spread(x, axis, keepdims, squared=True)
 
 
 def deviation(x: Node, axis: Any, keepdims: bool) -> Node:
     """The standard deviation."""
-    return _as_result(Root(_wide_variance(x, axis, keepdims)), x)
+    return _spread(x, axis, keepdims, squared=False)
 
 
 def norm(x: Node, order: float, axis: Any, keepdims: bool) -> Node:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -19,11 +18,21 @@ from renom_like.core._mixed import Role
 from renom_like.core._node import Node
 from renom_like.core._op import ArrayOp, Gradients, Op, Saved, constant
 from renom_like.core._operators import Div
+from renom_like.cuda._formula import Formula
 from renom_like.cuda._reduction import Reduction, locate_extreme
 from renom_like.errors import ShapeError
 from renom_like.operation._functions import square
+from renom_like.operation._statistics import count_of, halves, moments
 
 _SQUARES = Reduction("sum_of_squares", "Real(x) * Real(x)", "a + b", "0", walked=("x",))
+_variance_gradient = Formula(
+    lambda x, centre, dy, share: (x - centre) * (2 * share) * dy, "variance_gradient"
+)
+# At its kink, the deviation has the slope 0.
+_deviation_gradient = Formula(
+    lambda x, centre, size, dy, share: np.where(size == 0, 0, (x - centre) / size * share * dy),
+    "deviation_gradient",
+)
 
 
 class _Total(ArrayOp):
@@ -75,10 +84,10 @@ class mean(_Total):
 
     @staticmethod
     def _forward(x: Array, axes: Shape, keepdims: bool, dtype: np.dtype) -> Array:
-        return _arrays.total(x, axes, keepdims, dtype, _count(x, axes))
+        return _arrays.total(x, axes, keepdims, dtype, count_of(x.shape, axes))
 
     def _backward(self, dy: Array, saved: Saved, axes: Shape, **settings: Any) -> Gradients:
-        share = Div._value(dy, float(_count(saved.inputs[0], axes)))
+        share = Div._value(dy, float(count_of(saved.inputs[0].shape, axes)))
         return super()._backward(share, saved, axes)
 
 
@@ -99,8 +108,32 @@ class SumOfSquares(_Total):
         return (square._gradients[0](x, spread, dtype=x.dtype),)
 
 
-def _count(x: Array, axes: Shape) -> int:
-    return math.prod(x.shape[axis] for axis in axes)
+class Spread(ArrayOp):
+    """The standard deviation of an array that is not empty, or if `squared` its variance."""
+
+    _role = Role.WIDE
+
+    def __new__(cls, x: Any, axis: Any, keepdims: bool, squared: bool) -> Self:
+        x = constant(x)
+        axes = tuple(sorted(_layout.axes_of(x.shape, axis)))
+        return cls._apply(x, axes=axes, keepdims=flag("keepdims", keepdims), squared=squared)
+
+    @staticmethod
+    def _shape(x: Shape, axes: Shape, keepdims: bool, squared: bool) -> Shape:
+        return _layout.reduced(x, axes, keepdims)
+
+    @staticmethod
+    def _forward(x: Array, axes: Shape, keepdims: bool, squared: bool) -> tuple[Array, Array]:
+        pair = moments(x, axes, epsilon=squared)  # a variance may underflow where its squares do
+        y = halves(pair)[1].reshape(_layout.reduced(x.shape, axes, keepdims))
+        return square._value(y) if squared else y, pair
+
+    def _backward(self, dy: Array, saved: Saved, axes: Shape, squared: bool, **_: Any) -> Gradients:
+        (x,), (centre, size) = saved.inputs, halves(saved.extra)
+        last = dy.reshape(size.shape), 1 / count_of(x.shape, axes)
+        if squared:
+            return (_variance_gradient(x, centre, *last, dtype=x.dtype),)
+        return (_deviation_gradient(x, centre, size, *last, dtype=x.dtype),)
 
 
 def amax(x: Any, axis: Any = None, keepdims: bool = False) -> Node:

@@ -10,7 +10,7 @@ from renom_like._window import Window
 from renom_like.core import _arrays
 from renom_like.cuda import _elementwise, _kernel, _pooling, _transposition
 from renom_like.cuda._formula import Formula
-from renom_like.layers._statistics import gradient_sums, moments
+from renom_like.operation._statistics import gradient_sums, moments
 from tests.support import assert_close, normal
 
 FULL = pytest.mark.full
@@ -166,7 +166,7 @@ def test_the_sums_of_normalisations(axis):
     a, dy = normal(40, 24) + 100, normal(40, 24)
     mean = a.mean(axis, np.float64, keepdims=True)
     assert_close(moments(on_gpu(a), (axis,))[0], mean)
-    assert_close(moments(on_gpu(a), (axis,))[1], a.var(axis, np.float64, keepdims=True))
+    assert_close(moments(on_gpu(a), (axis,))[1], a.std(axis, np.float64, keepdims=True))
     mean = mean.astype(np.float32)
     expected = np.stack([dy, dy * (a - mean)]).sum(axis + 1, keepdims=True)
     assert_close(gradient_sums(on_gpu(dy), on_gpu(a), on_gpu(mean), (axis,)), expected)

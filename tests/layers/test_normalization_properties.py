@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from renom_like.core._arrays import device_for as place
 from renom_like.core._arrays import moved
-from renom_like.layers._statistics import gradient_sums, moments
+from renom_like.operation._statistics import gradient_sums, moments
 from tests.support import assert_close
 
 
@@ -21,5 +21,5 @@ def test_sums_over_any_axes_in_any_layout(device, shape, data):
     over = {"axis": axes, "keepdims": True, "dtype": float}
     mean = x.mean(**over).astype(np.float32)
     there = [moved(each, place(())) for each in (dy, x, mean)]
-    assert_close(moments(there[1], axes), [mean, x.var(**over)])
+    assert_close(moments(there[1], axes), [mean, x.std(**over)])
     assert_close(gradient_sums(*there, axes), [dy.sum(**over), (dy * (x - mean)).sum(**over)])

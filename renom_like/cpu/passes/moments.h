@@ -48,8 +48,10 @@ void column_moments(Index rows, Index columns, const Real* x, Real* means, Real*
 void line_moments(Index count, const Real* x, Real* mean, Real* variance) {
     Real share = Real(1) / count, origin = x[0];
     auto offset = [&](Index i, auto part) { return part.read(x + i) - origin; };
-    *mean = origin += row_sum(count, offset) * share;
-    auto square = [&](Index i, auto part) { return offset(i, part) * offset(i, part); };
+    Real shift = row_sum(count, offset) * share;
+    *mean = origin + shift;  // which rounds, so the squares are not taken about it
+    auto gap = [&](Index i, auto part) { return offset(i, part) - shift; };
+    auto square = [&](Index i, auto part) { return gap(i, part) * gap(i, part); };
     *variance = row_sum(count, square) * share;
 }
 

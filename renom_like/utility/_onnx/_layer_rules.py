@@ -125,11 +125,11 @@ def _local_response(graph: Graph, step: Step, x: Value, response: _lrn.Response)
     reach = min(response.reach, channels)
     padded = graph.add("Pad", x * x, [reach, reach], None, [1])
     terms = (graph.sliced(padded, {1: slice(k, k + channels)}) for k in range(2 * reach + 1))
-    return _lrn._normalised.function(x, functools.reduce(operator.add, terms), *response[1:])
+    return x * (response.k + response.a * functools.reduce(operator.add, terms)) ** -response.b
 
 
 def _standardized(x: Value, w: Any, b: Any, mean: Any, variance: Value, *terms: float) -> Value:
-    gain = _standardize._over_deviation(variance, 1 if w is None else w, *terms)
+    gain = _standardize._over_root(variance, 1 if w is None else w, *terms)
     return _standardize._standardized.function(x, mean, gain, 0 if b is None else b)
 
 

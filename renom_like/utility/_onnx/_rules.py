@@ -160,6 +160,17 @@ def _total(graph: Graph, step: Step, x: Value, axes: Shape, keepdims: bool, dtyp
     return graph.reduced(kind, x, axes, keepdims)
 
 
+@rule(_reductions.Spread)
+def _spread(
+    graph: Graph, step: Step, x: Value, axes: Shape, keepdims: bool, squared: bool
+) -> Value:
+    graph.real = FLOAT64  # for the range of the squares
+    x = graph.cast(x, FLOAT64)
+    gaps = x - graph.reduced("ReduceMean", x, axes, keepdims=True)
+    variance = graph.reduced("ReduceMean", gaps * gaps, axes, keepdims)
+    return variance if squared else np.sqrt(variance)
+
+
 @rule(Amax, Amin)
 def _extreme(graph: Graph, step: Step, x: Value, axes: Shape, keepdims: bool) -> Value:
     x = x if x.dtype.itemsize > 2 else graph.cast(x, FLOAT32)

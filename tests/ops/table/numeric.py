@@ -6,7 +6,7 @@ from renom_like.core._op import constant
 from renom_like.layers._more_activations import SquarePlus, TanhShrink
 from renom_like.operation import _numeric
 from renom_like.operation._noise import SeededUniform, StreamUniform
-from renom_like.operation._reductions import SumOfSquares
+from renom_like.operation._reductions import Spread, SumOfSquares
 from renom_like.operation._sources import Broadcast, Ramp, filled
 from tests.ops.case import OpCase, normal, positive
 
@@ -63,6 +63,12 @@ CASES = [
         lambda x, axis: _numeric.cast(_numeric.Root(SumOfSquares(x, axis)), x.dtype),
         lambda x, axis: np.linalg.norm(x, axis=axis),
         [(normal(3, 4), 1), (normal(2, 3), None)],
+    ),
+    OpCase(
+        "spread",
+        lambda x, axis, squared: Spread(x, axis, False, squared),
+        lambda x, axis, squared: (np.var if squared else np.std)(x, axis=axis),
+        [(normal(3, 4), 1, True), (normal(2, 3, 4), (0, 2), False), (normal(5), None, False)],
     ),
     OpCase("tanh_shrink", TanhShrink, lambda x: x - np.tanh(x), [(normal(3, 4),)]),
     OpCase(

@@ -1,9 +1,11 @@
-"""The sums that normalisations need, over any axes, in float32 at least.
+"""The sums that variances and normalisations need, over any axes, in float32 at least.
 
 Each function gives two arrays stacked in one, with x's rank. A GPU reads x once, where it lies.
 """
 
 import math
+
+import numpy as np
 
 from renom_like import _dtypes, _layout, cpu
 from renom_like._layout import Shape
@@ -13,17 +15,30 @@ from renom_like.cuda._kernel import shipped_source
 from renom_like.cuda._reduction import Reduction
 from renom_like.cuda.gpuvalue import GPUValue
 
-_PREAMBLE = shipped_source(__package__, "statistics.cuh")
+_PREAMBLE = shipped_source("renom_like.cuda", "statistics.cuh")
+# Below it, squares in float32 have lost digits.
+_LEAST_VARIANCE = 1e-30
+_FINISH = """
+template <int ALONG, int N>
+__device__ Pair mean_and_deviation(Moments<Real> total, const T* x, int64 size, Real least,
+                                   const Axes<N>& shape, const Axes<N>& strides) {
+    const Real mean = Real(x[0]) + total.mean;
+    if (!total.is_lost(least)) return {mean, sqrt(total.squares / Real(size))};
+    const auto value = [&](int64 i) { return x[offset_of(i / ALONG, shape, strides) + i % ALONG]; };
+    return {mean, Real(sqrt(wide_variance(size, mean, value)))};
+}
+"""
 _MOMENTS = Reduction(
     "moments",
     "Moments<Real>::of(Real(x) - Real(pivots[start_]))",
     "a + b",
     "Moments<Real>{}",
-    parameters="const T* x, Real* pair, const T* pivots, Real size",
+    parameters="const T* x, Real* pair, const T* pivots, int64 size, Real least",
     total="Moments<Real>",
-    finish="total_.finished(x[start_], size).store(pair + output_, outputs_)",
+    finish="mean_and_deviation<ALONG_>(total_, x + start_, size, least, shape_, strides_)"
+    ".store(pair + output_, outputs_)",
     walked=("x",),
-    preamble=_PREAMBLE,
+    preamble=_PREAMBLE + _FINISH,
 )
 _GRADIENT_SUMS = Reduction(
     "gradient_sums",
@@ -51,13 +66,31 @@ def halves(pair: Array) -> list[Array]:
     return list(pair)
 
 
-def moments(x: Array, axes: Shape) -> Array:
-    """The mean and the biased variance; both are 0 where there are no values."""
+def least_variance(epsilon: float) -> float:
+    """Under it a variance is computed again in float64, unless adding `epsilon` hides it."""
+    return 0.0 if epsilon else _LEAST_VARIANCE
+
+
+def is_lost(variance: np.ndarray, epsilon: float) -> bool:
+    """Whether the CPU's squares overflowed, or were too small to trust."""
+    least = least_variance(epsilon)
+    return not variance.max() < math.inf or bool(least and variance.min() < least)
+
+
+def moments(x: Array, axes: Shape, epsilon: float = 0.0) -> Array:
+    """The mean and the standard deviation, which unlike the variance fits the type of the values.
+
+    Both are 0 where there are no values. `epsilon` is what the caller will add.
+    """
     if not x.size:
         return _zeros(x, axes)
     if isinstance(x, GPUValue):
-        return _reduced(_MOMENTS, x, axes, x, count_of(x.shape, axes))
-    return cpu.moments(x, axes)
+        return _reduced(_MOMENTS, x, axes, x, count_of(x.shape, axes), least_variance(epsilon))
+    pair = cpu.moments(x, axes)
+    if is_lost(pair[1], epsilon):
+        pair = cpu.moments(x.astype(_dtypes.FLOAT64), axes)
+    np.sqrt(pair[1:], out=pair[1:])
+    return pair.astype(x.dtype, copy=False)
 
 
 def gradient_sums(dy: Array, x: Array, mean: Array, axes: Shape) -> Array:

@@ -1,4 +1,4 @@
-// The totals of the reductions in _statistics.py. Each ends as two numbers.
+// The totals of the reductions in operation/_statistics.py. Each ends as two numbers.
 
 struct Pair {
     Real first, second;
@@ -28,7 +28,23 @@ struct Moments {
         return {both, mean + move, squares + other.squares + gap * count * move};
     }
 
-    __device__ Pair finished(Float pivot, Float size) const {
-        return {Real(pivot + mean), Real(squares / size)};
+    // Whether finite values gave squares that overflowed, or that are too small to trust.
+    __device__ bool is_lost(Float least_variance) const {
+        const bool has_digits = least_variance == 0 || squares >= least_variance * count;
+        return mean - mean == 0 && !(squares - squares == 0 && has_digits);
     }
 };
+
+// What stands in for such squares: one thread goes through `value(0)` and so on, in float64.
+template <class Values>
+__device__ float64 wide_variance(int64 count, float64 mean, Values value) {
+    float64 sum = 0, squares = 0;
+#pragma unroll 1
+    for (int64 i = 0; i < count; ++i) {
+        const float64 gap = float64(Real(value(i))) - mean;
+        sum += gap;
+        squares += gap * gap;
+    }
+    const float64 variance = (squares - sum * (sum / count)) / count;
+    return variance < 0 ? 0 : variance;
+}
