@@ -35,6 +35,13 @@ _FIRST_CODE = 1 << 62
 _BY_CODE: dict[int, Callable[[float, str], Exception]] = {}
 
 
+def _coded(make: Callable[[float, str], Exception]) -> int:
+    """A new code for an error."""
+    code = _FIRST_CODE + len(_BY_CODE)
+    _BY_CODE[code] = make
+    return code
+
+
 class LabelError(ValueError):
     """A class label or a binary target is out of range, or a label is not a whole number."""
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from renom_like.core import _arrays
+from renom_like.core import _arrays, _reads
 from renom_like.core._arrays import Array
 from renom_like.core._grads import ERASED, Grads, decayed
 from renom_like.core._node import Node, Variable, array_of, passes, sequence
-from renom_like.core._op import constant
+from renom_like.core._op import Op, constant
 from renom_like.core._operators import Detached
 from renom_like.cuda._device import Device
 from renom_like.errors import ShapeError
@@ -93,9 +93,13 @@ def graph_of(root: Node, grads: Grads | None = None) -> list[Node]:
                     found.append(operand)
                 elif operand._erased and grads:
                     grads._meets_erased = max(grads._meets_erased, operand._erased)
-                elif operand._source and grads and type(operand) is not Node:
+                elif grads and not operand._recorded and _is_result(operand):
                     grads._unrecorded[id(operand)] = operand._source
     return sorted(found, key=lambda node: node._recorded)
+
+
+def _is_result(node: Node) -> bool:
+    return isinstance(node, Op) or (type(node) is not Node and bool(node._source))
 
 
 def _uses_variable(node: Node) -> bool:
@@ -170,6 +174,9 @@ def backward(
         passes.latest = next(sequence)
     if exchange:
         exchange.finish(grads)
+    grads._follows_read, _reads.noted.arrays = _reads.noted.arrays is not None, None
+    if _reads.noted.numbers:
+        _reads.check(grads._variables)
     if not variables_only:  # or else the update adds it
         _add_weight_decay(grads, weight_decay)
     return grads

@@ -46,6 +46,7 @@ class Elementwise(ArrayOp):
             cls._value = Formula(cls.value, name)
             cls._gradients = [Formula(each, f"{name}_gradient") for each in cls.gradients]
             cls._differentiable = bool(cls.gradients)
+            cls._is_flat = all(each is flat for each in cls.gradients)
 
     def __new__(cls, *operands: Any, **named: Any) -> Self:
         expected = cls._value.parameters
@@ -120,6 +121,11 @@ class Elementwise(ArrayOp):
         # The terms for a broadcast operand are yet to be summed, so none is rounded to 16 bits.
         dtype = _dtypes.computed_in(dy.dtype) if operand.size < dy.size else None
         return formula(*(named[name] for name in formula.parameters), dtype=dtype)
+
+
+def flat(dy: Any) -> Any:
+    """The gradient of a function that is constant between its jumps."""
+    return 0 * dy
 
 
 def unchanged(dy: Any) -> Any:

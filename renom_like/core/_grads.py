@@ -11,7 +11,7 @@ import numpy as np
 from renom_like import _dtypes
 from renom_like._layout import Shape
 from renom_like._mode import mode
-from renom_like.core import _arrays
+from renom_like.core import _arrays, _reads
 from renom_like.core._arrays import Array
 from renom_like.core._node import Node, Variable, array_of
 from renom_like.cuda._formula import Formula
@@ -46,6 +46,8 @@ class Grads:
     _is_scaled = False
     # The latest `_erased` among the Nodes at which the pass ended.
     _meets_erased = 0
+    # Whether a model's result was made an ndarray before the pass.
+    _follows_read = False
     # The number of the op that is sending its gradients.
     _op = 0
 
@@ -77,6 +79,13 @@ class Grads:
                 raise LookupError(
                     "This Node's gradient may be incomplete: an op on it was not recorded, since "
                     "no operand was live. Make it a Variable."
+                )
+            is_frozen = isinstance(node, Variable) and not node._is_updated
+            if is_frozen and self._unrecorded:
+                raise LookupError(
+                    "This Variable's gradient may be incomplete: it is frozen, and an op with no "
+                    "live operand was not recorded. Make it trainable, and use prevent_update() "
+                    "to keep its values."
                 )
             # Several Nodes may share one array, so the caller is given a copy, once.
             gradient = Node._of(_arrays.copied(gradient))
@@ -124,6 +133,8 @@ class Grads:
             variables = [each for each in variables if not models or id(each) in chosen]
         if self._meets_erased and not variables:
             raise RuntimeError(f"No Variable that is to be updated has a gradient. {ERASED}")
+        if self._follows_read and not self._variables:
+            raise RuntimeError(f"No Variable has a gradient. {_reads.FED_BACK}")
         found = self._gradients
         gradients = [
             (each, gradient._data if isinstance(gradient, Node) else gradient)

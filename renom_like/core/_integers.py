@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from renom_like import _dtypes, _layout, _matrices
+from renom_like import _dtypes, _layout, _matrices, errors
 from renom_like._layout import Shape
 from renom_like.core import _arrays
 from renom_like.core._arrays import Array
@@ -22,6 +22,12 @@ from renom_like.cuda._formula import Formula
 from renom_like.cuda._kernel import blocks_for, load_kernel
 
 _NUMBER = int | float | np.integer | np.floating
+_NEGATIVE_POWER = errors._coded(
+    lambda value, place: ValueError(
+        f"The exponent {value:g}{place} is negative, but a power of integers is an integer. Make "
+        "the base a float, as in 2.0 ** ids."
+    )
+)
 
 
 def integer_type(operands: Sequence[Any]) -> np.dtype | None:
@@ -81,6 +87,24 @@ class IntegerFormula(_OnIntegers):
     def _oper_cpu(cls, *operands: Any, formula: Formula, real: np.dtype, dtype: np.dtype) -> Array:
         given = [int(each) if type(each) is float else each for each in operands]
         return formula.of_integers(given, real, dtype)
+
+    _oper_gpu = _oper_cpu
+
+
+class IntegerPower(IntegerFormula):
+    """A negative exponent is an error, which a GPU raises at its next read."""
+
+    @classmethod
+    def _oper_cpu(cls, *operands: Any, **settings: Any) -> Array:
+        exponents = operands[1]
+        if type(exponents) is not float and exponents.size and exponents.dtype.kind == "i":
+            if not isinstance(exponents, np.ndarray):
+                dense = exponents._dense(exponents._order)
+                kernel = load_kernel(__package__, "integers.cu", "check_exponents", T=dense.dtype)
+                kernel(blocks_for(dense.size), dense, dense.size, _NEGATIVE_POWER)
+            elif (least := exponents.min()) < 0:
+                raise errors._BY_CODE[_NEGATIVE_POWER](float(least), "")
+        return super()._oper_cpu(*operands, **settings)
 
     _oper_gpu = _oper_cpu
 

@@ -75,6 +75,8 @@ class Node(Operand):
     _source: object = None
     # Set if a model that was not in training recorded it: see `layers/_inference.py`.
     _called_by: int | None = None
+    # Set if only a direct call with `training=True` recorded it, which begins no training step.
+    _is_sample = False
     # Why its gradient would be wrong, if it would. Ops pass it on, and `grad` raises it.
     _barrier: str | None = None
     # Made from an array that the caller passed, so that nobody can ask for its gradient.
@@ -360,6 +362,8 @@ class Variable(Node):
     _switches: tuple[tuple[int, bool], ...] = ()
     # Whether a `forward` has frozen it, after ops that it still learns from.
     _was_frozen_in_call = False
+    # Whether it has got a gradient in a step that also read it: see `_reads.py`.
+    _learns_though_read = False
 
     def __new__(
         cls,

@@ -16,6 +16,7 @@ import numpy as np
 
 from renom_like import _dtypes, core
 from renom_like._mode import mode
+from renom_like.core import _reads
 from renom_like.core._arrays import Placeholder
 from renom_like.core._readable import Readable
 
@@ -64,7 +65,17 @@ class NumpyLike(Readable):
         values = self._values(dtype, copy)
         if _is_inexact(values):
             self._require_no_gradient("A conversion to an ndarray, as by np.array,")
+            if self._recorded and _is_in_step(self):
+                _reads.note_array(values, is_copy=bool(copy))
         return values
+
+    def __float__(self) -> float:
+        return self._as_number(super().__float__())
+
+    def _as_number(self, value: Any) -> Any:
+        if self._is_in_training:
+            _reads.note_number(self)
+        return value
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs and ufunc in _OPERATORS:
@@ -100,7 +111,7 @@ class NumpyLike(Readable):
 
     def item(self, *index: Any) -> Any:
         """One element as a Python number, which like `float(node)` has no gradient."""
-        return self._values().item(*index)
+        return self._as_number(self._values().item(*index))
 
     def tolist(self) -> Any:
         """The values as Python's numbers, in nested lists."""
@@ -200,7 +211,9 @@ def _is_in_step(node: Any) -> bool:
     result of a layer's weights belongs to the step until `grad` erases its graph."""
     if not mode.recording or not node._is_live:
         return False
-    ops = (op for op in core._backward.graph_of(node) if op._called_by is None)
+    ops = (
+        op for op in core._backward.graph_of(node) if op._called_by is None and not op._is_sample
+    )
     operands = (each for op in ops for each in op._operands)
     return mode.is_training or any(getattr(each, "_owner", None) for each in operands)
 

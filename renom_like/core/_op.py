@@ -11,7 +11,7 @@ import numpy as np
 from renom_like import _dtypes, config
 from renom_like._layout import Shape
 from renom_like._mode import mode
-from renom_like.core import _arrays, _mixed
+from renom_like.core import _arrays, _mixed, _reads
 from renom_like.core._arrays import Array, Placeholder
 from renom_like.core._mixed import Role
 from renom_like.core._node import Node
@@ -69,6 +69,8 @@ class Op(Node):
     # Whether Python numbers reach the op as they are, and not as 0-d arrays.
     _takes_numbers: ClassVar[bool] = False
     _differentiable: ClassVar[bool] = True
+    # Whether its gradients are 0, which is right even if an operand has a `_barrier`.
+    _is_flat: ClassVar[bool] = False
     # What mixed precision does to it.
     _role: ClassVar[Role] = Role.FOLLOWS
     # The inputs as the forward pass had them, if mixed precision rounded any.
@@ -143,7 +145,7 @@ class Op(Node):
             self._is_prepared = True
         elif source and mode.recording and cls._differentiable:
             self._source = source
-        if barrier and mode.recording and cls._differentiable:
+        if barrier and mode.recording and cls._differentiable and not cls._is_flat:
             self._barrier = barrier
         return self
 
@@ -185,7 +187,7 @@ class Op(Node):
             elif cls._differentiable and mode.recording:
                 self._source = next((node._source for node in nodes if node._source), None)
         for node in nodes:
-            if node._barrier and mode.recording and cls._differentiable:
+            if node._barrier and mode.recording and cls._differentiable and not cls._is_flat:
                 self._barrier = node._barrier
         if narrow is not None:
             _mixed.mark(cls._role, self, nodes)
@@ -319,6 +321,8 @@ def constant(value: Any, floats: Any = None) -> Node:
     array = as_operand(value)
     node = Node(array, array.dtype if _dtypes.is_exact(array.dtype) else floats)
     node._constant, node._source = True, None
+    if mode.recording and _reads.is_fed_back(array):
+        node._barrier = _reads.FED_BACK
     return node
 
 

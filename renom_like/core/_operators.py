@@ -11,8 +11,8 @@ from renom_like import _dtypes
 from renom_like._dtypes import BOOL, INT32
 from renom_like._layout import Shape
 from renom_like.core._arrays import Array, cast, copied
-from renom_like.core._elementwise import Elementwise, unchanged
-from renom_like.core._integers import IntegerFormula, integer_type
+from renom_like.core._elementwise import Elementwise, flat, unchanged
+from renom_like.core._integers import IntegerPower, integer_type
 from renom_like.core._mixed import Role
 from renom_like.core._node import Node
 from renom_like.core._op import ArrayOp
@@ -43,11 +43,6 @@ class Div(Elementwise):
     gradients = (lambda b, dy: dy / b, lambda b, y, dy: -dy * y / b)
 
 
-def flat(dy: Any) -> Any:
-    """The gradient of a function that is constant between its jumps."""
-    return 0 * dy
-
-
 class FloorDiv(Elementwise):
     _least_integer = INT32
     value = lambda a, b: a // b
@@ -63,7 +58,7 @@ class Mod(Elementwise):
 class Pow(Elementwise):
     """Integers give floats if the exponent is a negative number.
 
-    An array of exponents may hold negative ones, whose fractions are then cut off, as in Keras.
+    In an array of exponents, a negative one is an error, as in NumPy.
     """
 
     _least_integer = INT32
@@ -74,7 +69,6 @@ class Pow(Elementwise):
         lambda a, b, dy: np.where(b == 0, 0, dy * b * a ** (b - 1)),
         lambda a, b, y, dy: np.where((a == 0) & (b >= 0), 0, dy * y * np.log(a)),
     )
-    _whole = Formula(lambda a, b: np.where((b >= 0) | (abs(a) == 1), a ** abs(b), 0), "whole_power")
 
     @classmethod
     def _integer_type(cls, operands: Sequence[Any]) -> np.dtype | None:
@@ -83,7 +77,7 @@ class Pow(Elementwise):
 
     @classmethod
     def _of_integers(cls, operands: Sequence[Any], real: np.dtype) -> Node:
-        return IntegerFormula(cls._whole, operands, real, real)
+        return IntegerPower(cls._value, operands, real, real)
 
 
 class Neg(Elementwise):
@@ -192,14 +186,14 @@ class Detached(ArrayOp):
     @staticmethod
     def _forward(x: Array, dtype: np.dtype) -> Array:
         if dtype.kind in "iu" and x.dtype in _dtypes.FLOATS:
-            return _truncated(x, dtype)
+            return truncated(x, dtype)
         return copied(x) if x.dtype == dtype else x
 
 
 _within = Formula(lambda x, a, b: np.where(x == x, np.minimum(np.maximum(x, a), b), 0), "within")
 
 
-def _truncated(x: Array, dtype: np.dtype) -> Array:
+def truncated(x: Array, dtype: np.dtype) -> Array:
     """Floats as integers. As in Keras, those out of range stop at its ends, and NaN gives 0."""
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     result = _within(x, float(low), float(high), dtype=dtype)

@@ -10,3 +10,10 @@ extern "C" __global__ void integer_product(const T* a, const T* b, T* y, int64 c
         y[i] = T(total);
     }
 }
+
+extern "C" __global__ void check_exponents(const T* exponents, int64 count, int64 code,
+                                           LabelFault* fault) {
+    FOR_EACH(int64, i, count) {
+        if (exponents[i] < 0) fault->note(float64(exponents[i]), code);
+    }
+}

@@ -10,6 +10,7 @@ from renom_like import _dtypes, config
 from renom_like._settings import whole_number
 from renom_like.core._node import Node
 from renom_like.core._op import constant
+from renom_like.core._operators import truncated
 from renom_like.errors import ShapeError
 from renom_like.keras._checks import refuse
 from renom_like.keras._layer import Layer
@@ -76,6 +77,14 @@ class InputLayer(Layer):
         if typed is not x and mask_of(x) is not None:
             vars(typed)["_keras_mask"] = mask_of(x)
         return typed
+
+    def exact(self, x: Any) -> Any:
+        """Floats on the host as its integers, if float32 would round them before `call` casts."""
+        wanted = _dtypes.named(self._dtype)
+        is_cast = isinstance(x, np.ndarray) and x.dtype == np.float64 and wanted.kind in "iu"
+        if is_cast and x.size and wanted.itemsize > 2 and 2**24 < max(x.max(), -x.min()) < np.inf:
+            return truncated(x, wanted)
+        return x
 
     def _typed(self, x: Node) -> Node:
         wanted, precision = _dtypes.named(self._dtype), np.dtype(config.precision)

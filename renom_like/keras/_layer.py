@@ -37,6 +37,7 @@ from renom_like.keras._symbolic import (
 from renom_like.keras._weights import _Weighty
 from renom_like.layers import _base
 from renom_like.layers._holders import PLAIN
+from renom_like.layers._inference import call_as_sample
 from renom_like.metrics import Metric
 from renom_like.operation._numeric import cast
 from renom_like.saving import _cloning
@@ -217,6 +218,8 @@ class Layer(_Weighty):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """`call`, with all that Keras does around it."""
         signature = signature_of(type(self).call)
+        if args and not context.is_inside:
+            args = self._exact_inputs(args[0]), *args[1:]
         args, kwargs = _trees.mapped(_as_node, (args, kwargs))
         if not self.built:
             self._build_for(args, kwargs)
@@ -228,7 +231,7 @@ class Layer(_Weighty):
             self._forget_losses()
             if training and not self.auto_update and mode.recording:
                 with self._setting("auto_update", True):  # a recorded call moves moving statistics
-                    return self.forward(*args, **kwargs)
+                    return call_as_sample(self.forward, *args, **kwargs)
         first = signature.first(args, kwargs)
         masks = _masks.masks_of(first) if given.get("mask") is None else given["mask"]
         args, kwargs = self._in_its_type(signature.supplied(args, kwargs, training, masks))
@@ -247,6 +250,10 @@ class Layer(_Weighty):
         if masks is not None and not _trees.leaves(_masks.masks_of(output), Node):
             self._warn_of_dropped(masks)
         return output
+
+    def _exact_inputs(self, x: Any) -> Any:
+        """The data, with integers in the place of floats that would be rounded on their way."""
+        return x
 
     def _training(self, given: Any) -> Any:
         """The caller's word counts first, and then that of the calls around."""

@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from renom_like import _nests, models
 from renom_like._initializers import is_blank
 from renom_like._mode import mode
@@ -329,6 +331,14 @@ class Model(Layer, models.Model):
 
     def _as_arguments(self, x: Any) -> tuple[list[Any], dict[str, Any]]:
         return [x], {"training": not self._is_inference}
+
+    def _exact_inputs(self, x: Any) -> Any:
+        starts = [] if self._graph is None else self._input_layers()
+        if not any("int" in str(each.dtype) for each in starts):
+            return x
+        arrays = _trees.leaves(self._in_order(x, is_checked=False), ARRAYS)
+        exact = {id(a): each.exact(a) for each, a in zip(starts, arrays, strict=False)}
+        return _trees.mapped(lambda each: exact.get(id(each), each), x, np.ndarray)
 
     def _takes_one_array(self) -> bool:
         if self._graph is not None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from renom_like.keras import _graph, _library, _trees
 from renom_like.keras._input import InputLayer
 from renom_like.keras._layer import Layer
@@ -133,6 +135,12 @@ class Sequential(Model):
         has_one_input = wiring is not None and isinstance(wiring.inputs, KerasTensor)
         start = [_maker(wiring.inputs)] if wiring and has_one_input else []
         return super().get_config() | {"layers": start + self._layers}
+
+    def _exact_inputs(self, x: Any) -> Any:
+        if self._start is not None:
+            return _trees.mapped(self._start.exact, x, np.ndarray)
+        first = self._layers[0] if self._layers else None
+        return first._exact_inputs(x) if isinstance(first, Model) else x
 
     def _takes_one_array(self) -> bool:
         if self._start is None and self._layers and isinstance(self._layers[0], Model):

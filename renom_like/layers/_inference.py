@@ -1,8 +1,8 @@
 """Keeps the graphs of calls outside `train()` from growing without end.
 
-A Variable among a model's attributes is always live, so such calls are recorded. A recurrent state,
+A Variable that belongs to no layer is always live, so such calls are recorded. A recurrent state,
 or an output that is fed back, would chain each call's graph to the next. The chain is cut, unless
-it leads to a Variable of somebody else's, such as an input whose gradient is wanted.
+an input leads to a Variable of somebody else's, whose gradient may be wanted.
 """
 
 from __future__ import annotations
@@ -33,16 +33,29 @@ def call_outermost(model: Any, function: Callable[..., Any], /, *args: Any, **kw
         output = function(*args, **kwargs)
         is_inference = not mode.is_training and hasattr(model, "iter_models")
     if is_inference and next(sequence) > start + 1:
-        _cut_earlier_calls(model, output, start)
+        _cut_earlier_calls(model, (args, kwargs), output, start)
     return output
 
 
-def _cut_earlier_calls(model: Any, output: Any, start: int) -> None:
+def call_as_sample(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """A call that is recorded, but whose results NumPy may read, as for Monte Carlo dropout."""
+    start = next(sequence)
+    output = function(*args, **kwargs)
+    found = _nodes_in(output)
+    for node in found:
+        if node._recorded > start and not node._is_sample:
+            node._is_sample = True
+            found += _nodes_in(node._operands)
+    return output
+
+
+def _cut_earlier_calls(model: Any, given: Any, output: Any, start: int) -> None:
     """The Nodes of this call are those that were recorded after `start`."""
     kept = [node for layer in model.iter_models() for _, node in layer._attributes_of(Node)]
     found = [node for node in _nodes_in(output, kept) if node._recorded > start]
     seen, variables = set(map(id, found)), []
     earlier, has_attribute, is_foreign = [], False, False
+    inputs = set(map(id, _nodes_in(given)))
     for node in found:
         for each in node._operands:
             if not isinstance(each, Node) or id(each) in seen:
@@ -52,7 +65,8 @@ def _cut_earlier_calls(model: Any, output: Any, start: int) -> None:
                 if each._is_live and each._layer is not None:
                     return  # a part of the model is in training
                 has_attribute |= each._is_live
-                variables += [each] if each._is_trained else []
+                is_input = id(each) in inputs or node._recorded < start
+                variables += [each] if each._is_trained and is_input else []
             elif each._recorded:
                 caller = each._called_by
                 has_attribute |= caller is not None

@@ -107,8 +107,7 @@ def _check_nodes(values: Node, weights: Node | None, allowed: Range, name: str) 
 
 
 def _range(low: float, high: float, error: type[Exception], noun: str, why: str) -> Range:
-    code = errors._FIRST_CODE + len(errors._BY_CODE)
-    errors._BY_CODE[code] = lambda value, place: error(f"The {noun} {value:g}{place} {why}")
+    code = errors._coded(lambda value, place: error(f"The {noun} {value:g}{place} {why}"))
     return Range(low, high, code)
 
 

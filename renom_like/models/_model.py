@@ -154,9 +154,9 @@ class Model(Steps):
         """
         source: Source
         if comes_in_batches(x):
-            source = IterableSource(x, batch_size, self._takes_one_array(), inputs_only=True)
+            source = IterableSource(x, batch_size, self._samples_of, inputs_only=True)
         else:
-            source = ArraySource(Samples.of(x, None, None, self._takes_one_array()), batch_size)
+            source = ArraySource(self._samples_of(x, None, None), batch_size)
         feed = Feed(source, _steps("steps", steps))
         settings = {"verbose": verbose, "epochs": 1, "steps": feed.steps}
         with (
@@ -194,7 +194,7 @@ class Model(Steps):
 
     def predict_on_batch(self, x: Any) -> Any:
         """`predict` with these samples as one batch."""
-        samples = Samples.of(x, None, None, self._takes_one_array())
+        samples = self._samples_of(x, None, None)
         return self.predict(samples.x, max(samples.size, 1), verbose=0, devices=THIS_PROCESS)
 
     def summary(self, input_shape: Any = None, print_fn: Callable[[str], Any] = print) -> None:
@@ -230,8 +230,15 @@ class Model(Steps):
 
     load = load_weights
 
-    def _samples(self, x: Any, y: Any, sample_weight: Any, prefix: str = "") -> Samples:
+    def _exact_inputs(self, x: Any) -> Any:
+        return x
+
+    def _samples_of(self, x: Any, y: Any, sample_weight: Any, prefix: str = "") -> Samples:
         samples = Samples.of(x, y, sample_weight, self._takes_one_array(), prefix)
+        return samples._replace(x=self._exact_inputs(samples.x))
+
+    def _samples(self, x: Any, y: Any, sample_weight: Any, prefix: str = "") -> Samples:
+        samples = self._samples_of(x, y, sample_weight, prefix)
         if not samples.size:
             raise ValueError(f"{prefix}x has no samples, but at least one is needed.")
         samples.check_finite(prefix)
@@ -245,7 +252,7 @@ class Model(Steps):
                 f"x is a {type(x).__name__}, which gives batches, so those must hold y and any "
                 "sample_weight. If it holds samples, make it an array."
             )
-        return IterableSource(x, batch_size, self._takes_one_array())
+        return IterableSource(x, batch_size, self._samples_of)
 
     def _validation_source(self, data: Any, batch_size: int | None) -> Source:
         # In a tuple, even a first part that is a tuple of arrays is x.

@@ -184,10 +184,14 @@ class IterableSource(Source):
     """
 
     def __init__(
-        self, data: Any, batch_size: int | None, one_input: bool, inputs_only: bool = False
+        self,
+        data: Any,
+        batch_size: int | None,
+        samples_of: Callable[..., Samples],
+        inputs_only: bool = False,
     ) -> None:
         self.data = data
-        self._one_input = one_input
+        self._samples_of = samples_of
         self._inputs_only = inputs_only
         self._is_indexed = _is_indexed(data)
         self.rewinds = self._is_indexed or not isinstance(data, Iterator)
@@ -235,7 +239,7 @@ class IterableSource(Source):
                 "(x, y, sample_weight). Put several inputs in a list: ([a, b], y)."
             )
         x, y, weights = (*parts[: 1 if self._inputs_only else 3], None, None)[:3]
-        samples = Samples.of(x, y, weights, self._one_input, place)
+        samples = self._samples_of(x, y, weights, place)
         if not self._inputs_only:
             samples.check_finite(place)
         # A generator may fill the same array again while the step is still reading it.

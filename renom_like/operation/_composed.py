@@ -14,8 +14,16 @@ from renom_like.core._operators import Add, Detached, Mul
 from renom_like.errors import ShapeError
 from renom_like.operation._functions import exp, log, where
 from renom_like.operation._joining import concat
-from renom_like.operation._numeric import Maximum, Root, Round, cast, widened
-from renom_like.operation._reductions import BestClass, Spread, SumOfSquares, amax, amin, mean, sum
+from renom_like.operation._numeric import Maximum, Round, cast, widened
+from renom_like.operation._reductions import (
+    BestClass,
+    Length,
+    Spread,
+    amax,
+    amin,
+    mean,
+    sum,
+)
 from renom_like.operation._sources import filled
 
 
@@ -69,7 +77,7 @@ def deviation(x: Node, axis: Any, keepdims: bool) -> Node:
 def norm(x: Node, order: float, axis: Any, keepdims: bool) -> Node:
     """sum(abs(x) ** order) ** (1 / order), or its limit at an infinite order."""
     if order == 2:
-        return _as_result(Root(SumOfSquares(x, axis, keepdims)), x)
+        return _as_result(Length(x, axis, keepdims), x)
     sizes = abs(widened(x))
     if order == 1 or math.isinf(order):
         reduce = sum if order == 1 else amax if order > 0 else amin
@@ -89,7 +97,7 @@ def normalized(x: Node, order: float, axis: Any, least: float) -> Node:
 def over_norm(x: Node, axis: Any, margin: float = 0.0) -> Node:
     """x / (its Euclidean norm + margin), in the float type of x."""
     dtype = _dtypes.common_float([x.dtype], config.precision)
-    length = cast(Root(SumOfSquares(x, axis, True)), _dtypes.computed_in(dtype))
+    length = Length(x, axis, True)
     return cast(x / (length + margin if margin else length), dtype)
 
 

@@ -11,11 +11,11 @@ from renom_like import _dtypes
 from renom_like._layout import Shape
 from renom_like.core import _arrays
 from renom_like.core._arrays import Array
-from renom_like.core._elementwise import Elementwise
+from renom_like.core._elementwise import Elementwise, flat
 from renom_like.core._mixed import Role
 from renom_like.core._node import Node
 from renom_like.core._op import Gradients, Saved
-from renom_like.core._operators import Detached, flat
+from renom_like.core._operators import Detached
 from renom_like.core._views import Rearrangement
 
 
@@ -50,13 +50,6 @@ class Expm1(Elementwise):
     _role = Role.WIDE
     value = lambda x: np.expm1(x)
     gradients = (lambda x, dy: np.exp(x) * dy,)
-
-
-class Root(Elementwise):
-    """The square root of a sum of squares. Its slope at 0 is 0, as that of `abs` is."""
-
-    value = lambda x: np.sqrt(x)
-    gradients = (lambda y, dy: np.where(y == 0, 0, dy / (2 * y)),)
 
 
 class Sin(Elementwise):

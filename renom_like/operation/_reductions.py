@@ -25,10 +25,14 @@ from renom_like.operation._functions import square
 from renom_like.operation._statistics import count_of, halves, moments
 
 _SQUARES = Reduction("sum_of_squares", "Real(x) * Real(x)", "a + b", "0", walked=("x",))
+_LENGTH = _SQUARES._replace(name="euclidean_length", finish="sqrt(total_)")
 _variance_gradient = Formula(
     lambda x, centre, dy, share: (x - centre) * (2 * share) * dy, "variance_gradient"
 )
-# At its kink, the deviation has the slope 0.
+# At their kink, the length and the deviation have the slope 0.
+_length_gradient = Formula(
+    lambda x, size, dy: np.where(size == 0, 0, x / size * dy), "length_gradient"
+)
 _deviation_gradient = Formula(
     lambda x, centre, size, dy, share: np.where(size == 0, 0, (x - centre) / size * share * dy),
     "deviation_gradient",
@@ -106,6 +110,26 @@ class SumOfSquares(_Total):
     def _backward(self, dy: Array, saved: Saved, axes: Shape, **settings: Any) -> Gradients:
         (x,), (spread,) = saved.inputs, super()._backward(dy, saved, axes)
         return (square._gradients[0](x, spread, dtype=x.dtype),)
+
+
+class Length(_Total):
+    """The Euclidean norm, in float32 at least. Its squares are summed in float64."""
+
+    def __new__(cls, x: Any, axis: Any = None, keepdims: bool = False) -> Self:
+        x = constant(x)
+        axes, dtype = _layout.axes_of(x.shape, axis), _dtypes.computed_in(cls._common_type([x]))
+        return cls._apply(x, axes=axes, keepdims=flag("keepdims", keepdims), dtype=dtype)
+
+    @staticmethod
+    def _forward(x: Array, axes: Shape, keepdims: bool, dtype: np.dtype) -> Array:
+        if isinstance(x, np.ndarray):
+            squares = SumOfSquares._forward(x, axes, keepdims, _dtypes.FLOAT64)
+            return _arrays.cast(np.asarray(np.sqrt(squares)), dtype)
+        return _LENGTH(x, axes, keepdims, dtype, real=_dtypes.FLOAT64)
+
+    def _backward(self, dy: Array, saved: Saved, axes: Shape, **settings: Any) -> Gradients:
+        (x,), shape = saved.inputs, _layout.reduced(saved.inputs[0].shape, axes, True)
+        return (_length_gradient(x, saved.output.reshape(shape), dy.reshape(shape), dtype=x.dtype),)
 
 
 class Spread(ArrayOp):

@@ -74,7 +74,8 @@ def test_ops_on_nothing_live_keep_nothing(device):
     assert (y._operands, y.attrs.get_names()) == ((), [])
     grads = rm.sum(y * variables(2)[0] * frozen).grad()
     grads.update()
-    assert_close(grads.get(frozen), [2, 2])
+    with pytest.raises(LookupError, match="incomplete"):  # the part through `y` is missing
+        grads.get(frozen)
     assert_close(frozen, [1, 1])
 
 

@@ -133,10 +133,13 @@ def test_plain_arrays_alone_count_as_floats():
     same(chosen.predict(np.array([[1.0, 0.0]]), verbose=0), np.float32([[50, -100]]))
 
 
-def test_negative_powers():
+def test_negative_powers(device):
     x = ops.array([1, 2, -1])
     same(x**-1, np.float32([1, 0.5, -1]))
-    same(x ** ops.array(-3), np.int32([1, 0, -1]))
+    same(2 ** ops.array([0, 3]), np.int32([1, 8]))
+    same(2.0**-x, np.float32([0.5, 0.25, 2]))
+    with pytest.raises(ValueError, match=r"exponent -1.* is negative.*2\.0 \*\* ids"):
+        (2**x).as_ndarray()
 
 
 def test_long_numbers_reach_tensors_whole():

@@ -19,7 +19,7 @@ from renom_like._layout import Shape
 from renom_like.core._elementwise import Elementwise
 from renom_like.core._extremes import Amax, Amin
 from renom_like.core._indexing import GetItem
-from renom_like.core._integers import IntegerFormula, IntegerProduct
+from renom_like.core._integers import IntegerFormula, IntegerPower, IntegerProduct
 from renom_like.core._operators import Detached
 from renom_like.core._product import dot, matmul
 from renom_like.core._trace import Step
@@ -56,7 +56,7 @@ def _formula(graph: Graph, step: Step, *operands: Value) -> Value:
     return step.op.value(*operands)
 
 
-@rule(IntegerFormula)
+@rule(IntegerPower, IntegerFormula)
 def _integer_formula(graph: Graph, step: Step, *operands: Value, formula: Any, **types: Any) -> Any:
     return formula.function(*operands)
 
@@ -158,6 +158,13 @@ def _total(graph: Graph, step: Step, x: Value, axes: Shape, keepdims: bool, dtyp
     x = x * x if step.op is _reductions.SumOfSquares else x
     kind = "ReduceMean" if step.op is _reductions.mean else "ReduceSum"
     return graph.reduced(kind, x, axes, keepdims)
+
+
+@rule(_reductions.Length)
+def _length(graph: Graph, step: Step, x: Value, axes: Shape, keepdims: bool, dtype: Any) -> Value:
+    graph.real = FLOAT64  # for the range of the squares
+    x = graph.cast(x, FLOAT64)
+    return np.sqrt(graph.reduced("ReduceSum", x * x, axes, keepdims))
 
 
 @rule(_reductions.Spread)

@@ -6,7 +6,7 @@ from renom_like.core._op import constant
 from renom_like.layers._more_activations import SquarePlus, TanhShrink
 from renom_like.operation import _numeric
 from renom_like.operation._noise import SeededUniform, StreamUniform
-from renom_like.operation._reductions import Spread, SumOfSquares
+from renom_like.operation._reductions import Length, Spread, SumOfSquares
 from renom_like.operation._sources import Broadcast, Ramp, filled
 from tests.ops.case import OpCase, normal, positive
 
@@ -60,9 +60,15 @@ CASES = [
     ),
     OpCase(
         "length",
-        lambda x, axis: _numeric.cast(_numeric.Root(SumOfSquares(x, axis)), x.dtype),
+        lambda x, axis: _numeric.cast(Length(x, axis), x.dtype),
         lambda x, axis: np.linalg.norm(x, axis=axis),
         [(normal(3, 4), 1), (normal(2, 3), None)],
+    ),
+    OpCase(
+        "sum_of_squares",
+        lambda x, axis: _numeric.cast(SumOfSquares(x, axis), x.dtype),
+        lambda x, axis: np.sum(x * x, axis=axis),
+        [(normal(3, 4), 1)],
     ),
     OpCase(
         "spread",
