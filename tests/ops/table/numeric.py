@@ -59,6 +59,13 @@ CASES = [
         differentiable=False,
     ),
     OpCase(
+        "integer_power",
+        lambda x: _numeric.cast(2 ** _numeric.cast(constant(x), np.dtype("int32")), x.dtype),
+        lambda x: 2 ** np.trunc(x),
+        [(np.array([[0.5, 1.5], [3.25, 2.0]]),)],
+        differentiable=False,
+    ),
+    OpCase(
         "length",
         lambda x, axis: _numeric.cast(Length(x, axis), x.dtype),
         lambda x, axis: np.linalg.norm(x, axis=axis),
