@@ -55,7 +55,9 @@ def note_number(node: Any) -> None:
     models = [each for each in callers if hasattr(type(each), "_parameters")]
     if not models:
         return
-    uses = [(each, op) for op in core._backward.graph_of(node) for each in op._operands]
+    uses: list[tuple[Any, Any]] = [
+        (each, op) for op in core._backward.graph_of(node) for each in op._operands
+    ]
     for each, op in uses or [(node, None)]:
         if isinstance(each, core.Variable) and each._is_live and not each._learns_though_read:
             catch_up(READS)  # only an eager pass is checked

@@ -20,7 +20,10 @@ template <class Float>
 struct Moments {
     Float count, mean, squares;
 
-    __device__ static Moments of(Float value) { return {1, value, 0}; }
+    // `trace` keeps the squares above 0 unless all values are equal, even if theirs underflow.
+    __device__ static Moments of(Float value, Float trace) {
+        return {1, value, value == 0 ? 0 : trace};
+    }
 
     __device__ Moments operator+(Moments other) const {
         const Float both = count + other.count, gap = other.mean - mean;

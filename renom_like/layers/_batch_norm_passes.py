@@ -91,7 +91,7 @@ class OnGpu:
         else:
             running = track(x._device, self._rows)
         parts = self._sum_parts("batch_norm_moments", 3, x)
-        data = x, self._rows, least_variance(epsilon)
+        data = x, self._rows, least_variance(x.dtype, epsilon)
         self._join_parts("batch_norm_statistics", parts, *data, w, statistics, epsilon, *running)
 
     def result(

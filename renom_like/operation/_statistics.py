@@ -23,14 +23,16 @@ template <int ALONG, int N>
 __device__ Pair mean_and_deviation(Moments<Real> total, const T* x, int64 size, Real least,
                                    const Axes<N>& shape, const Axes<N>& strides) {
     const Real mean = Real(x[0]) + total.mean;
-    if (!total.is_lost(least)) return {mean, sqrt(total.squares / Real(size))};
+    if (total.squares == 0 || !total.is_lost(least)) {
+        return {mean, sqrt(total.squares / Real(size))};
+    }
     const auto value = [&](int64 i) { return x[offset_of(i / ALONG, shape, strides) + i % ALONG]; };
     return {mean, Real(sqrt(wide_variance(size, mean, value)))};
 }
 """
 _MOMENTS = Reduction(
     "moments",
-    "Moments<Real>::of(Real(x) - Real(pivots[start_]))",
+    "Moments<Real>::of(Real(x) - Real(pivots[start_]), least * Real(1e-7))",
     "a + b",
     "Moments<Real>{}",
     parameters="const T* x, Real* pair, const T* pivots, int64 size, Real least",
@@ -66,14 +68,14 @@ def halves(pair: Array) -> list[Array]:
     return list(pair)
 
 
-def least_variance(epsilon: float) -> float:
+def least_variance(dtype: np.dtype, epsilon: float) -> float:
     """Under it a variance is computed again in float64, unless adding `epsilon` hides it."""
-    return 0.0 if epsilon else _LEAST_VARIANCE
+    return 0.0 if epsilon or dtype == _dtypes.FLOAT64 else _LEAST_VARIANCE
 
 
 def is_lost(variance: np.ndarray, epsilon: float) -> bool:
     """Whether the CPU's squares overflowed, or were too small to trust."""
-    least = least_variance(epsilon)
+    least = least_variance(variance.dtype, epsilon)
     return not variance.max() < math.inf or bool(least and variance.min() < least)
 
 
@@ -85,7 +87,8 @@ def moments(x: Array, axes: Shape, epsilon: float = 0.0) -> Array:
     if not x.size:
         return _zeros(x, axes)
     if isinstance(x, GPUValue):
-        return _reduced(_MOMENTS, x, axes, x, count_of(x.shape, axes), least_variance(epsilon))
+        least = least_variance(x.dtype, epsilon)
+        return _reduced(_MOMENTS, x, axes, x, count_of(x.shape, axes), least)
     pair = cpu.moments(x, axes)
     if is_lost(pair[1], epsilon):
         pair = cpu.moments(x.astype(_dtypes.FLOAT64), axes)

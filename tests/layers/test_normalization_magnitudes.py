@@ -79,3 +79,8 @@ def test_a_variance_keeps_no_array_of_float64(device):
     x = rm.Variable(np.ones((4, 8)))
     for y in (keras.ops.var(x, axis=1), x.std(axis=1)):
         assert [each.dtype for each in rm.core._backward.graph_of(y)] == [np.float32]
+
+
+def test_tiny_values_are_told_from_equal_ones(device):
+    x = np.float32([[0, 1e-30, -1e-30, 0], [0] * 4, [1e-30] * 4, [5] * 4])
+    np.testing.assert_allclose(rm.Node(x).std(axis=1), [1e-30 / 2**0.5, 0, 0, 0], rtol=1e-6)
