@@ -147,7 +147,7 @@ def test_an_initial_gradient_of_one_element(device):
     assert_close(rm.sum(w * w).grad(np.array([3.0])).get(w), [6, 12])
 
 
-def test_a_copy_goes_to_the_current_gpu(gpu):
+def test_a_copy_goes_to_the_current_gpu(two_gpus):
     w = rm.Variable(normal(2, 3), weight_decay=0.5)
     y = w * 2
     with rm.use_device(1):

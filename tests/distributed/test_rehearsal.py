@@ -25,7 +25,7 @@ class Counting(keras.Model):
         return self.norm(x)
 
 
-def test_counters_and_statistics_move_once_for_each_step(gpu):
+def test_counters_and_statistics_move_once_for_each_step(two_gpus):
     model, x = Counting(), np.arange(16.0).reshape(8, 2)
     model.compile("sgd", "mse", run_eagerly=True)
     model.fit(x, x, 8, epochs=2, verbose=0, devices=[0, 1])

@@ -62,7 +62,7 @@ def test_fit(flags, kind, accumulated, device):
 
 
 @pytest.mark.parametrize("flags", FLAGS)
-def test_by_hand_and_on_two_gpus(flags, gpu):
+def test_by_hand_and_on_two_gpus(flags, two_gpus):
     first, second = Twice(flags), Twice(flags)
     for model in (first, second):
         model.set_weights([W])

@@ -180,13 +180,13 @@ def test_an_edit_in_a_callback(make, edit, moment, gpu):
     is_undone = "batch" not in moment and ("inference" in edit or "auto_update(" in edit)
     assert is_undone or len(plain) != len(expected) or abs(plain - expected).max() > 1e-3
     found["graph"] = outcome(make, True if make is own else "auto", edit, moment)
-    if make is not normed:  # each replica has its own statistics
+    if make is not normed and rm.cuGetDeviceCount() > 1:  # each replica has its own statistics
         found["replicas"] = outcome(make, "auto", edit, moment, devices=[0, 1])
     for way, values in found.items():
         np.testing.assert_allclose(values, expected, atol=1e-5, rtol=1e-4, err_msg=way)
 
 
-def test_edits_of_other_objects_cost_no_graph_and_no_trace(gpu, monkeypatch):
+def test_edits_of_other_objects_cost_no_graph_and_no_trace(simulator, monkeypatch):
     model, other, weight = stack("auto"), stack("auto"), rm.Variable(np.ones(2))
     other.fit(X, Y, 4, verbose=0)
 
@@ -205,7 +205,7 @@ def test_edits_of_other_objects_cost_no_graph_and_no_trace(gpu, monkeypatch):
 
 
 @pytest.mark.parametrize("make", [own, functional])
-def test_replicas_are_made_once_if_callbacks_edit_numbers_alone(make, gpu, monkeypatch):
+def test_replicas_are_made_once_if_callbacks_edit_numbers_alone(make, two_gpus, monkeypatch):
     made, replica_of = [], rm.models._devices.replica_of
     monkeypatch.setattr(
         rm.models._devices, "replica_of", lambda *args: made.append(args) or replica_of(*args)
@@ -246,7 +246,7 @@ def written_to(way, target, **settings):
 def test_a_callback_writes_to_the_data(way, target, gpu):
     with rm.use_cuda(False):
         expected = written_to(way, target)
-    for devices in ([0], [0, 1]):
+    for devices in ([0], [0, 1])[: rm.cuGetDeviceCount()]:
         for name, values in written_to(way, target, devices=devices).items():
             np.testing.assert_allclose(values, expected[name], rtol=1e-4)
 
@@ -260,7 +260,7 @@ def test_a_bad_label_that_a_callback_writes_is_found(device):
 
 
 @pytest.mark.parametrize("edit", ["m.hp['k'] = 0.0", "m.array[:2] = 0", "m.blocks.reverse()"])
-def test_an_edit_in_a_trainers_handler(edit, gpu):
+def test_an_edit_in_a_trainers_handler(edit, two_gpus):
     def weights(count):
         rm.set_renom_seed(0)
         model = Own()

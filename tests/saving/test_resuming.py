@@ -237,7 +237,9 @@ def test_calling_fit_again_with_the_objects_that_were_stopped(source, tmp_path):
 
 
 @pytest.mark.parametrize("devices", [None, pytest.param([0, 1], marks=pytest.mark.full)])
-def test_on_gpus(gpu, devices, tmp_path):
+def test_on_gpus(gpu, devices, tmp_path, request):
+    if devices:
+        request.getfixturevalue("two_gpus")
     check_stops("indices", tmp_path, 2, slice(-16, -15), draws=False, devices=devices)
 
 
