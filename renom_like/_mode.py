@@ -23,6 +23,8 @@ class _Mode(threading.local):
     in_loop = False
     # Within the methods of a user's op, which treat Nodes as ndarrays.
     in_users_op = False
+    # A list that takes each built-in op's class, operands and result, whether it is traced or not.
+    calls: list[Any] | None = None
 
     @contextlib.contextmanager
     def set(
