@@ -104,7 +104,7 @@ class Op(Node):
     @classmethod
     def _apply(cls, *given: Any, **settings: Any) -> Self:
         """Every op comes through here, so a call like an earlier one takes a short way."""
-        if mode.trace or _mixed.state.narrow is not None:
+        if mode.trace or mode.calls is not None or _mixed.state.narrow is not None:
             return cls._apply_in_full(given, settings)
         key: tuple[Any, ...] = cls, is_cuda_active(), config.precision, config.use_cudnn
         inputs, values, is_live, barrier, source = [], [], False, None, None
@@ -193,6 +193,8 @@ class Op(Node):
             _mixed.mark(cls._role, self, nodes)
         if trace:
             trace.note(cls, operands, settings, self)
+        if mode.calls is not None:
+            mode.calls.append((cls, operands, self))
         return self
 
     @classmethod

@@ -111,8 +111,8 @@ def _range(low: float, high: float, error: type[Exception], noun: str, why: str)
     return Range(low, high, code)
 
 
-# GANs are often trained with noise of up to 0.05 on their labels.
-_NOISE = 0.0501
+# GANs are trained with noisy labels of up to 1.2, and resampled images overshoot by less.
+_NOISE = 0.2001
 # A sum of probabilities in 16 bits may be off by 2 ** -7.
 _ROUNDING = 0.01
 _SPARING = "To leave a target out, give it a sample_weight of 0."
