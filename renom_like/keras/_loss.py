@@ -93,9 +93,13 @@ class Loss(_lookup.Configured, Configurable):
         output = y_pred if not self._is_plain and _is_nest_of_tensors(y_pred) else constant(y_pred)
         self._meet(output)
         if self.reduction in ("none", None):
-            values = self._values(output, y_true, weights_and_mask(output, sample_weight))
-            return _reducing.scaled(_reducing.masked(*values, mask_of(output))[0], sample_weight)
+            return self._each(output, y_true, sample_weight)
         return share(*self._parts(output, y_true, sample_weight))
+
+    def _each(self, output: Any, target: Any, weights: Any) -> Node:
+        """The weighted values, not reduced."""
+        values = self._values(output, target, weights_and_mask(output, weights))
+        return _reducing.scaled(_reducing.masked(*values, mask_of(output))[0], weights)
 
     @property
     def _takes_mean(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 import os
@@ -36,6 +37,7 @@ from renom_like.keras._symbolic import (
     tensors_for,
     tensors_in,
 )
+from renom_like.models._broadcasts import refusing_broadcasts
 
 Path = str | os.PathLike[str]
 
@@ -292,7 +294,10 @@ class Model(Layer, models.Model):
         is_users = getattr(self.compute_loss, "__func__", None) is not Model.compute_loss
         asks = "training" in signature_of(type(self).compute_loss).names
         flags = {"training": not self._is_inference} if asks else {}
-        loss = self.compute_loss(x, y, y_pred, sample_weight, **flags)
+        with (
+            refusing_broadcasts(y_pred, y, "compute_loss") if is_users else contextlib.nullcontext()
+        ):
+            loss = self.compute_loss(x, y, y_pred, sample_weight, **flags)
         if is_users or context.has_penalties:
             running = self._require_compiled("fit").running_loss
             running.add_batch(loss, len(_nests.leaves(x)[0]))

@@ -20,6 +20,7 @@ import numpy as np
 from renom_like import _dtypes, config
 from renom_like.core._arrays import Placeholder
 from renom_like.core._node import Node
+from renom_like.core._numpy import METHODS, PROPERTIES, _ops
 from renom_like.core._trace import Trace
 from renom_like.errors import TraceError
 from renom_like.keras import _trees
@@ -34,6 +35,9 @@ _BATCHES = (12, 24)
 # that have many divisors, and that fit a table of positions.
 _LENGTHS = ((256, 512), (840, 1680), (2, 3), (2048, 4096))
 _LENGTHS_OF_ZEROS = ((32, 64), (2, 3))
+# The methods that on a Node may give an ndarray.
+_AS_KERAS_OPS = {"astype": "cast", **{name: name for name in ("all", "any", "argmax", "argmin")}}
+_NO_OPS = {"argpartition", "argsort", "nonzero", "searchsorted"}
 
 
 class _Thread(threading.local):
@@ -88,6 +92,19 @@ def _operator(name: str, reflected: bool = False) -> Any:
     return lambda self, *others: function(self, *others)
 
 
+def _member(name: str) -> Any:
+    """A Node's method, as an op whatever the types are."""
+
+    def method(x: Node, /, *args: Any, **kwargs: Any) -> Any:
+        if name in _AS_KERAS_OPS:
+            return FUNCTIONS[f"ops.{_AS_KERAS_OPS[name]}"](x, *args, **kwargs)
+        if name in ("reshape", "transpose", "copy"):
+            return getattr(x, name)(*args, **kwargs)
+        return _ops()[f"Node.{name}"](x, *args, **kwargs)
+
+    return symbolic(method, f"Node.{name}")
+
+
 def mask_of(value: Any) -> Any:
     """The bools that say which of its steps count, if a layer gave it any."""
     return vars(value).get("_keras_mask") if isinstance(value, Node) else None
@@ -133,6 +150,10 @@ class KerasTensor:
         return len(self.shape)
 
     @property
+    def T(self) -> KerasTensor:
+        return self.transpose()  # type: ignore[attr-defined]
+
+    @property
     def _keras_mask(self) -> Any:
         return None if self._mask is None else _symbolic_mask(self)
 
@@ -153,6 +174,12 @@ class KerasTensor:
 
     def __repr__(self) -> str:
         return f"<KerasTensor shape={self.shape}, dtype={self.dtype}, name={self.name}>"
+
+
+for _name in sorted(METHODS - _NO_OPS | {"reshape", "transpose", "copy"}):
+    setattr(KerasTensor, _name, _member(_name))
+for _name in PROPERTIES:
+    setattr(KerasTensor, _name, property(_member(_name)))
 
 
 def tensors_in(tree: Any) -> list[KerasTensor]:

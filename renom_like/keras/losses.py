@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from renom_like import _dtypes
 from renom_like._settings import checked, flag, positive, whole_number
 from renom_like.core._node import Node
 from renom_like.core._op import constant
@@ -20,12 +21,13 @@ from renom_like.keras._symbolic import mask_of, symbolic
 from renom_like.layers import _labels
 from renom_like.layers._cross_entropy import OneHotTerms
 from renom_like.layers._loss import Terms
+from renom_like.layers._marked_targets import guarded
 from renom_like.layers._ranges import BINARY_TARGETS, NOT_NEGATIVE, TWO_CLASSES, Range, rank_of
 from renom_like.layers._scores import Reading, reading_of
 from renom_like.metrics._weights import weights_and_mask
 from renom_like.models import _terms
 from renom_like.models._reducing import Values
-from renom_like.operation._functions import square
+from renom_like.operation._functions import square, where
 from renom_like.operation._reductions import mean, sum
 
 __all__ = [
@@ -87,8 +89,24 @@ class _BuiltIn(Loss):
 
     def call(self, y_true: Any, y_pred: Any) -> Node:
         self._meet(output := constant(y_pred))
-        self._check(y_true, weights_and_mask(output, None))
-        return self._own_values(output, y_true)[0]
+        values = self._own_values(output, self._unmarked(y_true))[0]
+        return self._guarded(values, y_true, weights_and_mask(output, None))
+
+    def _each(self, output: Node, target: Any, weights: Any) -> Node:
+        if not self._is_plain:
+            return super()._each(output, target, weights)
+        unchecked = copy.copy(self)
+        unchecked._check = lambda target, counting: None  # type: ignore[method-assign]
+        values = Loss._each(unchecked, output, self._unmarked(target), weights)
+        return self._guarded(values, target, weights_and_mask(output, weights))
+
+    def _unmarked(self, target: Any) -> Any:
+        """The targets, such that the formula takes those that are negative."""
+        return target
+
+    def _guarded(self, values: Node, target: Any, counting: Counting) -> Node:
+        """Values that the caller reduces, and may mask."""
+        return values if self._range is None else guarded(self._range, values, target, counting)
 
     def _values(self, output: Node, target: Any, counting: Counting = ()) -> Values:
         if not self._is_plain:
@@ -355,6 +373,16 @@ class SparseCategoricalCrossentropy(_Entropy):
             loss = copy.copy(self)
             loss.ignore_class = ignored
         return _BuiltIn._values(loss, output, target, counting)
+
+    def _unmarked(self, target: Any) -> Any:
+        """A negative label has the value 0, as in Keras."""
+        labels = constant(target, _dtypes.FLOAT64)
+        if labels.dtype.kind in "bu":
+            return labels
+        is_marked = labels < 0
+        if self.ignore_class is not None:
+            is_marked = is_marked & (labels != self.ignore_class)
+        return where(is_marked, _labels.IGNORED, labels)
 
     def _labelled_terms(self, output: Node, target: Any) -> tuple[Node, Node]:
         labels = _terms.label_rows(output, target, self.axis, self.ignore_class)

@@ -23,6 +23,7 @@ from renom_like.layers._loss import (
     paired,
     with_terms,
 )
+from renom_like.layers._marked_targets import guarded
 from renom_like.layers._ranges import BINARY_TARGETS
 from renom_like.layers._softmax import wide_log_softmax
 
@@ -155,8 +156,10 @@ def sigmoid_cross_entropy(x: Any, y: Any, reduce_sum: bool = True) -> Node:
 
     x and y are (N, ...), of one shape apart from a trailing 1. y is from 0 to 1.
     """
+    if not reduce_sum:
+        return guarded(BINARY_TARGETS, loss_of(*_sigmoid_terms(x, y), False), y)
     BINARY_TARGETS.check(y)
-    return loss_of(*_sigmoid_terms(x, y), reduce_sum)
+    return loss_of(*_sigmoid_terms(x, y), True)
 
 
 def _probability_terms(x: Any, y: Any) -> Terms:

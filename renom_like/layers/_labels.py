@@ -67,7 +67,13 @@ def as_target(scores: Node, target: Any) -> tuple[Node, bool]:
         return constant(target, _dtypes.computed_in(scores.dtype)), False
     labels = constant(target, _dtypes.FLOAT64)
     check_on_host(labels, check_labels, scores.shape[1])
+    vars(labels)["_classes"] = scores.shape[1]
     return labels if labels.shape == shape else Reshape(labels, shape), True
+
+
+def classes_of(labels: Node) -> int | None:
+    """For how many classes `as_target` last took them, if it has."""
+    return vars(labels).get("_classes")
 
 
 def relabeled(target: Any, ignored: int | None) -> Any:

@@ -16,6 +16,8 @@ from renom_like.layers._scores import Reading
 
 # Given a batch's x and the shape of its y: the axis of y's classes, or None if y holds labels.
 OneHotAxis = Callable[[Any, Shape], int | None]
+# No more batches than this are read before the first step has run.
+_AHEAD = 2
 
 
 def as_plain(given: Any) -> Any:
@@ -87,21 +89,36 @@ def signs_in(labels: Any) -> set[float]:
 
 
 class Signs:
-    """Has `refuse_signs` judge each whole pass over data that comes in batches."""
+    """Has `refuse_signs` judge data that comes in batches. One 0 clears it for good."""
 
     def __init__(self) -> None:
         # The arrays of y to judge, with their names, by position. The first step says which.
         self.judged: dict[int, str] | None = None
+        self._seen: dict[int, set[float]] = {}
+        # The targets of the batches that came before the first step had said so.
+        self._unread: list[list[Any]] = []
+        self._count = 0
 
     def watching(self, batches: Iterator[Any]) -> Iterator[Any]:
-        """The batches of one pass, from its first."""
-        seen: dict[int, set[float]] = {}
-        count = 0
-        for count, batch in enumerate(batches, 1):  # noqa: B007
-            for at, y in enumerate(_nests.leaves(batch[1]) if type(batch) is tuple else ()):
-                is_open = (self.judged is None or at in self.judged) and 0 not in seen.get(at, ())
-                if is_open and y._gpu is None:  # reading a GPU would wait for it
-                    seen[at] = seen.get(at, set()) | signs_in(y._data)
+        """The batches of one pass, from its first. It is judged at its end."""
+        self._count = 0
+        for batch in batches:
+            self._count += 1
+            if type(batch) is tuple and self.judged != {}:
+                self._unread = [*self._unread[-_AHEAD:], _nests.leaves(batch[1])]
+                self._read()
             yield batch
-        for at, name in (self.judged or {}).items() if count > 1 else ():
-            refuse_signs(seen.get(at, set()), name)
+        self.judge()
+
+    def judge(self) -> None:
+        """Judge the open pass so far, unless it is one batch."""
+        self._read()
+        for at, name in (self.judged or {}).items() if self._count > 1 else ():
+            refuse_signs(self._seen.get(at, set()), name)
+
+    def _read(self) -> None:
+        """Labels on a GPU are waited for only until the first 0."""
+        while self.judged is not None and self._unread:
+            for at, y in enumerate(self._unread.pop()):
+                if at in self.judged and 0 not in self._seen.setdefault(at, set()):
+                    self._seen[at] |= signs_in(y)

@@ -27,6 +27,7 @@ from renom_like.layers._scores import UNKNOWN, Reading, set_reading
 from renom_like.metrics import Metric
 from renom_like.metrics._means import AnyAccuracy
 from renom_like.metrics._sums import added
+from renom_like.metrics._weights import masked_weights, weights_and_mask
 from renom_like.models._broadcasts import refusing_broadcasts
 from renom_like.models._classes import as_plain
 from renom_like.models._losses import Loss, loss_from
@@ -222,16 +223,22 @@ class Compiled:
             if not _nests.is_nest(output):
                 loss.check_output(output)
                 set_reading(output, loss.reading)
-                for source, name in self.unchecked:
-                    check_source(source, name, loss, output, y, target)
-            target = _nests.mapped(lambda each: constant(each, _dtypes.FLOAT64), target)
-            total, divisor = loss.total(output, target, weights)
+                if self.unchecked and not loss.is_users:
+                    self._check_sources(loss, output, y, target)
+            nodes = _nests.mapped(lambda each: constant(each, _dtypes.FLOAT64), target)
+            total, divisor = loss.total(output, nodes, weights)
+            if self.unchecked and loss.is_users and not _nests.is_nest(output):
+                self._check_sources(loss, output, y, target)
             parts.append((share(total, divisor), running.weights[at]))
             running.parts[at] = added(running, running.parts[at], total, divisor, place=at + 1)
         self.unchecked = []
         if not parts:
             raise ValueError('There is no loss. Give one to compile, such as loss="mse".')
         return _weighted_sum(parts)
+
+    def _check_sources(self, loss: Loss, output: Node, y: Any, target: Any) -> None:
+        for source, name in self.unchecked:
+            check_source(source, name, loss, output, y, target)
 
     def update_metrics(self, y: Any, y_pred: Any, sample_weight: Any, names: Names = None) -> None:
         if not self.arguments["metrics"]:
@@ -246,8 +253,7 @@ class Compiled:
                 if (loss := self._losses.get(path)) and loss.reading.targets:
                     set_reading(output, loss.reading)  # another output may be the same tensor
                 for metric in own.values():
-                    with refusing_broadcasts(output, target, f"The metric {metric.name!r}"):
-                        metric.update_state(target, output, *[weights] * _is_weighted(metric))
+                    _update(metric, target, output, weights if _is_weighted(metric) else None)
 
     def _by_path(
         self, y: Any, y_pred: Any, sample_weight: Any, names: Names
@@ -285,6 +291,28 @@ def _keys_of(paths: list[Path] | None) -> list[Any] | None:
 
 def _is_weighted(metric: Any) -> bool:
     return getattr(metric, "_is_weighted", False)
+
+
+def _update(metric: Any, target: Any, output: Any, weights: Any) -> None:
+    """The library's metrics follow an output's mask. A user's is given it as weights."""
+    update = (metric.metric if _is_weighted(metric) else metric).update_state
+    if is_ours(update):
+        update(target, output, weights)
+        return
+    if weights_and_mask(output, None) and _takes_weights(update):
+        weights = masked_weights(output, weights) * 1.0
+        if output.shape == target.shape == (*weights.shape, 1):
+            weights = weights.reshape(output.shape)
+    with refusing_broadcasts(output, target, f"The metric {metric.name!r}"):
+        update(target, output, **({} if weights is None else {"sample_weight": weights}))
+
+
+def _takes_weights(update: Any) -> bool:
+    try:
+        inspect.signature(update).bind(None, None, sample_weight=None)
+    except TypeError:
+        return False
+    return True
 
 
 def _beside(

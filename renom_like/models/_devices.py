@@ -12,6 +12,7 @@ import numpy as np
 
 from renom_like import _random
 from renom_like.callbacks._base import CallbackList, Logs
+from renom_like.cuda._device import devices_in_use
 from renom_like.cuda._switches import (
     cuGetDevice,
     is_cuda_active,
@@ -61,11 +62,26 @@ def placed(model: Model, devices: Any) -> Iterator[Alone]:
             ids = [_usual_device(model)]
         if ids:
             stack.enter_context(_on_gpu(model, ids[0]))
+        stack.enter_context(_reporting_faults(ids or [_usual_device(model)]))
         if world is None and len(ids) < 2:
             yield Alone(model)
         else:
             shared = _Gpus(model, ids) if world is None else _Ranks(model, world)
             yield stack.enter_context(contextlib.closing(shared))
+
+
+@contextlib.contextmanager
+def _reporting_faults(device_ids: list[int]) -> Iterator[None]:
+    """A bad label that a GPU has met goes with this call's error, and is not left to the next."""
+    try:
+        yield
+    except (ValueError, IndexError) as error:
+        for device in filter(None, map(devices_in_use.get, device_ids)):
+            try:
+                device._raise_label_fault()
+            except (ValueError, IndexError, CudaError) as other:
+                error.add_note(f"On GPU {device.id}: {other}")
+        raise
 
 
 def _own_device(ids: list[int], world: _world.World) -> int:

@@ -93,6 +93,8 @@ class Feed:
                 done += 1
                 yield batch
         self.end_epoch()
+        if self.source.steps is None and hasattr(self.source, "signs"):  # its pass may never end
+            self.source.signs.judge()
 
     def end_epoch(self) -> None:
         """Also for an epoch that a callback has cut short."""

@@ -135,7 +135,12 @@ class Loss:
             _labels.check_labels(y, output.shape[1], name)
 
     def would_drop_signs(self, output: Node, target: Node) -> bool:
-        """Whether it would take labels of -1 and 1 for one class, and labels that do not count."""
+        """Whether it would take labels of -1 and 1 for one class, and labels that do not count.
+
+        A function of the user's shows that by what it has just done with them.
+        """
+        if isinstance(self.terms, _UsersTerms):
+            return _labels.classes_of(target) == 2
         is_two = self.reading.targets == "classes" and output.shape[1:2] == (2,)
         return is_two and target.shape != output.shape
 

@@ -27,6 +27,7 @@ from renom_like.layers._scores import Reading, squashed_by
 from renom_like.layers._softmax import softmax
 from renom_like.metrics import Metric
 from renom_like.models import _interrupts, _precision
+from renom_like.models._broadcasts import refusing_broadcasts
 from renom_like.models._classes import ClassWeights
 from renom_like.models._compiled import Compiled, as_output
 from renom_like.models._data import Samples, unpack
@@ -206,10 +207,12 @@ class Steps(Layer):
 
     def _reported_loss(self, x: Any, y: Any, y_pred: Any, sample_weight: Any) -> Node:
         """An overridden `compute_loss` may have added to the compiled loss, or replaced it."""
-        loss = self.compute_loss(x, y, y_pred, sample_weight)
-        if getattr(self.compute_loss, "__func__", None) is not Steps.compute_loss:
-            running = self._require_compiled("fit").running_loss
-            running.add_batch(loss, len(_nests.leaves(x)[0]))
+        if getattr(self.compute_loss, "__func__", None) is Steps.compute_loss:
+            return self.compute_loss(x, y, y_pred, sample_weight)
+        with refusing_broadcasts(y_pred, y, "compute_loss"):
+            loss = self.compute_loss(x, y, y_pred, sample_weight)
+        running = self._require_compiled("fit").running_loss
+        running.add_batch(loss, len(_nests.leaves(x)[0]))
         return loss
 
     def _reported_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any) -> Logs:

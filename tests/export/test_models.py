@@ -232,3 +232,9 @@ def test_an_overridden_predict_step_is_what_is_exported(tmp_path):
 
     model, x = Doubling([rm.Dense(2)]), normal(2, 3)
     assert_close(outputs_of(check_export(model, like(3), tmp_path), x)[0], 2 * model(x))
+
+
+def test_nested_outputs_are_named_by_their_paths(tmp_path):
+    model = Of(lambda x: {"b": [x + 1, x[:, :2]], "a": {"c": x * 3}, "d": x})
+    session = check_export(model, like(3), tmp_path)
+    assert [each.name for each in session.get_outputs()] == ["b/0", "b/1", "a/c", "d"]

@@ -10,6 +10,7 @@ from renom_like.core._node import Node
 from renom_like.keras import _lookup, activations, losses
 from renom_like.keras.ops._shapes import moveaxis
 from renom_like.keras.ops._tensors import cast, op, tensor
+from renom_like.layers._marked_targets import guarded
 from renom_like.layers._ranges import BINARY_TARGETS
 from renom_like.models import _terms
 from renom_like.operation._sources import Ramp
@@ -47,8 +48,8 @@ def one_hot(
 
 @op
 def binary_crossentropy(target: Any, output: Any, from_logits: bool = False) -> Node:
-    BINARY_TARGETS.check(target := tensor(target), name="target")
-    return _terms.binary_entropy(tensor(output), target, from_logits, 0)
+    values = _terms.binary_entropy(tensor(output), target := tensor(target), from_logits, 0)
+    return guarded(BINARY_TARGETS, values, target)
 
 
 @op

@@ -11,6 +11,7 @@ from renom_like._layout import Shape
 from renom_like.errors import ExportError
 from renom_like.models import Model
 from renom_like.models._data import Samples
+from renom_like.models._matching import by_path
 from renom_like.models._steps import parameters_of
 from renom_like.saving._atomic import replacing
 from renom_like.utility._onnx import _batch
@@ -105,9 +106,10 @@ def _output_names(model: Any, result: Any) -> list[str]:
 
 
 def _names(nest: Any, stem: str, own: list[str]) -> list[str]:
-    """The keys of a dict; or else the model's own names, if they fit; or else numbered ones."""
+    """The paths in a dict; or else the model's own names, if they fit; or else numbered ones."""
     if isinstance(nest, Mapping):
-        return [str(key) or stem for key, each in nest.items() if each is not None]
+        paths, found = by_path(nest, None)
+        return ["/".join(map(str, path)) or stem for path in paths if found[path] is not None]
     count = len(_nests.leaves(nest))
     if len(own) == count:
         return own
