@@ -180,7 +180,7 @@ class WeightNormalize(Dense):
 
     def weight_initiallize(self, input_size: Shape) -> None:
         super().weight_initiallize(input_size)
-        ones = np.ones((1, self._output_size))
+        ones = np.ones((1, self.params.w.shape[1]))
         self.params.update(gain=Variable(self._gain * ones), bias=Variable(ones))
 
     def forward(self, x: Any) -> Node:

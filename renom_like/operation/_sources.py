@@ -62,9 +62,10 @@ class Ramp(Source):
         return result
 
 
-def filled(shape: Shape, value: float, dtype: np.dtype | None = None) -> Node:
+def filled(shape: Shape, value: Any, dtype: np.dtype | None = None) -> Node:
     dtype = np.dtype(config.precision) if dtype is None else dtype
-    if dtype.kind in "iu" and not np.iinfo(dtype).min - 1 < value < np.iinfo(dtype).max + 1:
+    limits = np.iinfo(dtype.name) if dtype.kind in "iu" else None
+    if limits and not limits.min - 1 < value < limits.max + 1:
         raise OverflowError(f"The number {value} does not fit in {dtype}.")
     if _dtypes.is_long(value) and _dtypes.is_exact(dtype):  # a Ramp would round it
         return Broadcast(constant(np.array(value, dtype)), shape)
