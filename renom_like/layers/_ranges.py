@@ -27,7 +27,9 @@ class Range(NamedTuple):
     code: int
     but: float = math.inf
 
-    takes_gpu_arrays = True  # type: ignore[misc]
+    @property
+    def takes_gpu_arrays(self) -> bool:
+        return True
 
     def __call__(self, values: Array, name: str = "y", weights: Array | None = None) -> None:
         """Raise at a value that counts and is out of range. A GPU raises at its next read."""

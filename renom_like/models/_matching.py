@@ -63,7 +63,7 @@ def spread(
             return dict(zip(paths, given, strict=True))
         if are_lists and (len(groups) == 1 or len(given) != len(groups)):
             return dict.fromkeys(paths, given)
-    entries = {}
+    entries: dict[Path, Any] = {}
     for key, entry in zip(groups, _for_each(given, list(groups), name), strict=True):
         entries |= spread(entry, groups[key], name, is_whole, are_lists, (*above, key))
     return entries
