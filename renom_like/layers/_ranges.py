@@ -67,7 +67,7 @@ class Range(NamedTuple):
         if not weights and not isinstance(values, Node):
             self(values, name)
         elif not weights and isinstance(trace, DeferredTrace) and _is_input(trace, values):
-            check_on_host(values, self, name)
+            check_on_host(values, self, name)  # type: ignore[arg-type]
         else:
             values = constant(values)
             with mode.unrecorded():
