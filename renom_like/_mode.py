@@ -25,6 +25,14 @@ class _Mode(threading.local):
     in_users_op = False
     # A list that takes each built-in op's class, operands and result, whether it is traced or not.
     calls: list[Any] | None = None
+    # While it is a list, it gets each layer that is called with none of its switches on.
+    idle_layers: list[Any] | None = None
+    # The id of the model whose calls have been checked in this pass.
+    checked = 0
+    # In an eager step of training, the model's `Turns`.
+    turns: Any = None
+    # The replica's part of the batch, in a step that several share.
+    shard: Any = None
 
     @contextlib.contextmanager
     def set(
@@ -48,6 +56,16 @@ class _Mode(threading.local):
         try:
             setattr(self, name, model)
             self.trainings += self.is_training
+            yield
+        finally:
+            setattr(self, name, before)
+
+    @contextlib.contextmanager
+    def having(self, name: str, value: Any) -> Iterator[None]:
+        """A block in which one attribute has this value."""
+        before = getattr(self, name)
+        try:
+            setattr(self, name, value)
             yield
         finally:
             setattr(self, name, before)

@@ -363,7 +363,7 @@ class Model(Layer, models.Model):
 
     # Files
 
-    def save(self, filepath: Path, overwrite: bool = True, zipped: Any = None) -> None:
+    def save(self, filepath: Path, overwrite: bool = True, zipped: Any = None) -> None:  # type: ignore[override]
         """Write all that `keras.models.load_model` needs, in this library's format."""
         refuse("save", zipped=zipped)
         refuse_hdf5(filepath)

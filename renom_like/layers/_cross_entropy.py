@@ -9,6 +9,7 @@ import numpy as np
 
 from renom_like import _dtypes, _layout
 from renom_like._layout import Shape
+from renom_like._mode import mode
 from renom_like.core._arrays import Array, channels_last
 from renom_like.core._node import Node
 from renom_like.core._op import Gradients, Op, Saved, constant
@@ -140,7 +141,10 @@ def softmax_cross_entropy(x: Any, y: Any, reduce_sum: bool = True) -> Node:
     number of labels that count. Without `reduce_sum`, the result is the divided terms.
     The result is in float32 for 16-bit scores.
     """
-    return loss_of(*cross_entropy_terms(x, y), reduce_sum)
+    terms, divisor = cross_entropy_terms(x, y)
+    if mode.shard is not None:
+        terms, divisor = mode.shard.exact(terms, divisor, y)
+    return loss_of(terms, divisor, reduce_sum)
 
 
 def _sigmoid_terms(x: Any, y: Any) -> Terms:

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from renom_like import _nests
+from renom_like._mode import mode
 from renom_like.core._node import Node
 from renom_like.core._op import constant
-from renom_like.distributed import _shards
 from renom_like.errors import ShapeError
 from renom_like.layers import _labels
 from renom_like.layers._activation import sigmoid
@@ -113,8 +113,8 @@ class Loss:
                 terms = sum(terms, axis=1)  # weights have no class axis
             terms = weighted(terms, weights)
         total: Node = wide_sum(terms)
-        if _shards.current.shard is not None and terms.ndim:
-            total, divisor = _shards.current.shard.exact(total, divisor, target)
+        if mode.shard is not None and terms.ndim:
+            total, divisor = mode.shard.exact(total, divisor, target)
         if divisor is None:  # the batch's value stands for each of its samples
             return total * samples_in(target), float(samples_in(target))
         return total, divisor

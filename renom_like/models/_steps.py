@@ -22,7 +22,7 @@ from renom_like.core._node import Node
 from renom_like.core._protocol import _users_stack_level
 from renom_like.cuda.gpuvalue import GPUValue
 from renom_like.errors import ShapeError, TraceError
-from renom_like.layers._base import Layer
+from renom_like.layers._base import Layer, name_of
 from renom_like.layers._scores import Reading, squashed_by
 from renom_like.layers._softmax import softmax
 from renom_like.metrics import Metric
@@ -116,9 +116,29 @@ class Steps(Layer):
         """The part of `train_step` that can be traced."""
         x, y, sample_weight = unpack(data)
         with contextlib.nullcontext() if self.auto_update else self._recording():
-            y_pred = self._forward_on(x)
+            y_pred = (
+                self._forward_on(x) if mode.checked == id(self) else self._checked_forward_on(x)
+            )
             loss = self._reported_loss(x, y, y_pred, sample_weight)
         return self._reported_metrics(x, y, y_pred, sample_weight), loss
+
+    def _checked_forward_on(self, x: Any) -> Any:
+        """Refuse a layer that should learn, and that would be neither trained nor saved."""
+        called: list[Any] = []
+        with mode.having("idle_layers", called):
+            output = self._forward_on(x)
+        own = set(map(id, self._parameters())) if called else set()
+        for layer in called:
+            weights = layer._own_parameters().values()
+            if any(getattr(w, "_is_trained", False) and id(w) not in own for w in weights):
+                raise ValueError(
+                    f"{name_of(self)} calls a {name_of(layer)} that it does not hold, such as a "
+                    "global one or one that each call makes anew, so fit could not train it and "
+                    "save would lose it. Make it an attribute of the model, or, if it is to stay "
+                    "as it is, set its trainable = False."
+                )
+        mode.checked = id(self)
+        return output
 
     def test_step(self, data: Any) -> Logs:
         """Evaluate one batch, and return the values to report."""
