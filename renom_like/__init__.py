@@ -5,9 +5,10 @@ is first used.
 """
 
 import importlib as _importlib
+import sys as _sys
 import typing as _typing
 
-from renom_like import config, core, cuda, errors
+from renom_like import _renom_modules, config, core, cuda, errors
 from renom_like._random import set_renom_seed as set_renom_seed
 from renom_like.core import *  # noqa: F403
 from renom_like.cuda import *  # noqa: F403
@@ -27,6 +28,8 @@ if _typing.TYPE_CHECKING:
     from renom_like.utility.distributor import *  # noqa: F403
 
 __version__ = "0.1.0"
+
+_sys.meta_path.append(_renom_modules.Finder())
 
 # The packages whose names are ours too, from the lowest up.
 _SOURCES = ("operation", "layers", "optimizer", "models", "utility.distributor", "utility._onnx")

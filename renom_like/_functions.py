@@ -42,6 +42,9 @@ def deep_copy(owner: Any, memo: dict[Any, Any]) -> Any:
     _note_closures(vars(owner), memo)
     try:
         made = copy._reconstruct(owner, memo, *owner.__reduce_ex__(4))  # type: ignore[attr-defined]
+        for layer in owner.iter_models() if is_outermost and closures and _is_layer(owner) else ():
+            for part in [layer, *layer._own_parameters().values()]:  # some, only a closure holds
+                copy.deepcopy(part, memo)
         for function in closures if is_outermost else ():
             state = _parts.state_of(function)
             copied = {name: _if_copied(each, memo) for name, each in state.items()}
@@ -52,8 +55,14 @@ def deep_copy(owner: Any, memo: dict[Any, Any]) -> Any:
     return made
 
 
+def _is_layer(value: Any) -> bool:
+    return hasattr(type(value), "iter_models")
+
+
 def _note_closures(attributes: dict[str, Any], memo: dict[Any, Any]) -> None:
     for _, each in _parts.held_in(attributes):
+        if isinstance(each, functools.partial):
+            _note_closures(_parts.state_of(each), memo)
         is_new = isinstance(each, types.FunctionType) and id(each) not in memo
         if is_new and (state := _parts.state_of(each)):
             memo[id(each)] = blank_function(each, state)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
-import pickle
 import sys
 import types
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -13,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-_CODE = (type, types.ModuleType, types.FunctionType, types.MethodType, functools.partial)
+CODE = (type, types.ModuleType, types.FunctionType, types.MethodType, functools.partial)
 # Our own objects say for themselves what they hold. The others lead to the whole process.
 _CLOSED = ("renom_like", "logging", "threading", "multiprocessing", "concurrent", "asyncio")
 # A layer's parameters are listed by that layer alone.
@@ -30,14 +28,13 @@ _NOT_PLAIN = ("__reduce__", "__reduce_ex__", "__del__", "__enter__", "__array__"
 # The standard library's classes are not plain, but for these modules'.
 _MIXINS = ("__main__", "abc", "argparse", "collections", "test", "typing")
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
-_MOST_DIGESTED = 1 << 26
 
 
 @functools.lru_cache(maxsize=1024)
-def fields_of(kind: type) -> tuple[Any, ...] | None:
+def fields_of(kind: Any) -> tuple[Any, ...] | None:
     """The descriptors of its `__slots__`, or None if its attributes are not searched."""
     bases = kind.__mro__
-    if issubclass(kind, _CODE) or any(str(b.__module__).split(".")[0] in _CLOSED for b in bases):
+    if issubclass(kind, CODE) or any(str(b.__module__).split(".")[0] in _CLOSED for b in bases):
         return None
     own = [each for base in bases if "__slots__" in vars(base) for each in vars(base).values()]
     slots = tuple(each for each in own if isinstance(each, types.MemberDescriptorType))
@@ -46,7 +43,8 @@ def fields_of(kind: type) -> tuple[Any, ...] | None:
 
 def attributes_of(value: Any) -> dict[str, Any]:
     """Those of a plain object, such as a dataclass, with its `__slots__`. Others have none."""
-    if (slots := fields_of(type(value))) is None:
+    kind: Any = type(value)
+    if (slots := fields_of(kind)) is None:
         return {}
     found = dict(object.__getattribute__(value, "__dict__")) if type(value).__dictoffset__ else {}
     for slot in slots:
@@ -76,7 +74,7 @@ def _age(value: Any) -> int:
 
 
 @functools.lru_cache(maxsize=1024)
-def plain_base(kind: type) -> Any:
+def plain_base(kind: Any) -> Any:
     """If its objects are their attributes and entries and no more: the type that allocates one."""
     for base in kind.__mro__:
         if base in _BASES:
@@ -92,7 +90,8 @@ def plain_base(kind: type) -> Any:
 
 def is_plain_object(value: Any) -> bool:
     """Such as a dataclass, a namespace, a named tuple or a `defaultdict`."""
-    return plain_base(type(value)) is not None
+    kind: Any = type(value)
+    return plain_base(kind) is not None
 
 
 def state_of(value: Any) -> dict[str, Any]:
@@ -122,7 +121,8 @@ def blank(kind: type, entries: Iterable[Any] = ()) -> Any:
 
 def fill(made: Any, entries: Iterable[Any], attributes: dict[str, Any]) -> None:
     """Complete what `blank` gave. A dict's entries are pairs."""
-    base = plain_base(type(made))
+    kind: Any = type(made)
+    base = plain_base(kind)
     if base is list:
         list.extend(made, entries)
     for key, each in entries if issubclass(base, dict) else ():
@@ -150,7 +150,7 @@ def held_in(attributes: dict[str, Any]) -> Iterator[tuple[str, Any]]:
             continue
         if type(value) not in CONTAINERS:
             yield path, value
-        if id(value) in entered or isinstance(value, _CODE):
+        if id(value) in entered or isinstance(value, CODE):
             continue
         entered.add(id(value))
         held = enumerate([*items_of(value), *state_of(value).items()])
@@ -184,32 +184,3 @@ def renumbered(value: Any, ids: dict[int, int], objects: dict[int, Any]) -> Any:
 def _reads_alike(key: Any) -> bool:
     """Whether another process would give a key the same text."""
     return type(key) in SCALARS or " at 0x" not in f"{key}"
-
-
-class _Digester(pickle.Pickler):
-    def __init__(self) -> None:
-        super().__init__(self, protocol=4)
-        self.fast = True  # so that the bytes do not depend on which objects are one
-        self.hash, self._size = hashlib.sha256(), 0
-
-    def write(self, data: bytes) -> None:
-        self._size += len(data)
-        if self._size > _MOST_DIGESTED:
-            raise OverflowError
-        self.hash.update(data)
-
-    def reducer_override(self, value: Any) -> Any:
-        is_apart = isinstance(value, types.FunctionType) and "<" in value.__qualname__
-        return (int, ()) if is_apart or hasattr(value, "_KEY_PREFIX") else NotImplemented
-
-
-def digest(value: Any) -> bytes | None:
-    """Changes with the contents of another library's object. None if those cannot be read."""
-    if isinstance(value, _CODE) or hasattr(value, "__array__"):
-        return None
-    digester = _Digester()
-    try:
-        digester.dump(value)
-    except Exception:  # each library refuses in its own way
-        return None
-    return digester.hash.digest()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from renom_like import _functions, _parts
+from renom_like._foreign import Contents
 
 # The library's own classes, by the names that saved files call them. A name is never reused.
 BUILT_IN: dict[str, type] = {}
@@ -27,9 +28,25 @@ class Origin:
     # For a user's class: the objects in `attributes` by their paths, which plain objects may
     # since have dropped, and the digests of those that belong to other libraries.
     made: dict[str, Any] = field(default_factory=dict)
-    digests: dict[str, bytes] = field(default_factory=dict)
+    digests: dict[str, str] = field(default_factory=dict)
     # The numbers and text that a Keras layer's `build` found, if its constructor may not give them.
     before_build: dict[str, Any] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An object's own copy may leave out what it holds, such as a lock. See `members`."""
+        made: dict[str, Any] = dict(self.made)
+        for path, each in made.items():
+            is_kept = isinstance(each, _parts.CODE) or any(map(is_ours, type(each).__mro__))
+            made[path] = each if is_kept or "." not in path or path[0] == "(" else None
+        return vars(self) | {"made": made}
+
+    def members(self) -> dict[str, Any]:
+        """`made`. In a copy, the objects inside others are those that the attributes hold now."""
+        if any(each is None for each in self.made.values()):
+            held = dict(_parts.held_in(self.attributes))
+            self.made = {p: held.get(p) if each is None else each for p, each in self.made.items()}
+            self.made = {path: each for path, each in self.made.items() if each is not None}
+        return self.made
 
     def noting(self, owner: Any, attributes: dict[str, Any], before: Any = None) -> "Origin":
         """A copy with these attributes too, which its code has just set. It found `before`."""
@@ -46,7 +63,7 @@ class Origin:
         held = attributes | {"(regularizers)": penalties}
         made = dict(_parts.held_in(held | {"(compile)": settings}))
         kept = {p for p in self.made if p not in made and p.partition(".")[0] not in attributes}
-        digests = {p: _parts.digest(each) for p, each in made.items() if is_foreign(each)}
+        digests = {p: Contents(each).digest for p, each in made.items() if is_foreign(each)}
         origin.made = {path: each for path, each in self.made.items() if path in kept} | made
         origin.digests = {p: d for p, d in self.digests.items() if p in kept}
         origin.digests |= {path: each for path, each in digests.items() if each}

@@ -126,6 +126,10 @@ class Grads:
             raise TypeError(f"opt is an optimiser such as rm.Adam(), not {opt!r}.")
         if self._is_rehearsal:
             return
+        if (turns := mode.turns) is not None:
+            with turns.running, mode.having("turns", None):
+                turns.wait_for_readers()
+                return self.update(opt, models)
         variables = self._auto_updates
         if models != ():
             models = [models] if hasattr(models, "_parameters") else list(models)

@@ -314,6 +314,8 @@ class Node(Operand):
         """Overwrite the values with those of an array or a Node of the same shape."""
         source = array_of(other, copy_variable=False)
         self._require_shape(source.shape)
+        if mode.shard is not None:
+            mode.shard.note_write(self)
         target = self._for_writing(self._device)
         if isinstance(target, GPUValue):
             target.copy_from(source)
@@ -332,6 +334,8 @@ class Node(Operand):
         if isinstance(value, Node) and not isinstance(self, Variable):
             catch_up("writes into a Node")
             value._require_no_gradient("An assignment to a Node's elements")
+        if mode.shard is not None:
+            mode.shard.note_write(self)
         core._indexing.assign(self, index, value)
         self._note_overwritten()
 
@@ -434,7 +438,8 @@ class Variable(Node):
         return self._is_trained and (layer is None or layer.auto_update or layer._has_live_input)
 
     def _flags(self) -> dict[str, Any]:
-        return {"_auto_update": self._auto_update, "weight_decay": self.weight_decay}
+        flags = {"_auto_update": self._auto_update, "weight_decay": self.weight_decay}
+        return flags | {name: vars(self)[name] for name in ("aggregation",) if name in vars(self)}
 
 
 def barrier_among(operands: Iterable[Any]) -> str | None:

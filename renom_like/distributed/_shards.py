@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -49,6 +48,13 @@ class Shard:
         # If it has not taken its rows itself: gives the whole batch's count for one of its arrays,
         # and whether that is the same for every batch.
         self.count_labels: Callable[[int], tuple[int, bool]] | None = None
+        # The Nodes that the step has written to, by id, with what a sum over the shards starts at.
+        self.written: dict[int, Any] = {}
+
+    def note_write(self, node: Node) -> None:
+        if id(node) not in self.written:
+            is_summed = getattr(node, "aggregation", None) == "sum"
+            self.written[id(node)] = node, node.as_ndarray() if is_summed else None
 
     def take(self, batch: Any) -> Any:
         """Its rows of each ndarray or Node. Those of an array on a GPU come to the current one."""
@@ -108,20 +114,13 @@ class Shard:
     def running(self, member: Member) -> Iterator[None]:
         """Make it this thread's shard."""
         try:
-            self.member, current.shard = member, self
+            self.member, mode.shard = member, self
             yield
         finally:
-            current.shard = None
+            mode.shard = None
 
 
 def shards_of(count: int, total: int, least: int) -> list[Shard]:
     """Those of `count` replicas that have samples of their own."""
     shards = (Shard(index, count, total, least) for index in range(count))
     return [shard for shard in shards if shard.counts]
-
-
-class _Current(threading.local):
-    shard: Shard | None = None
-
-
-current = _Current()

@@ -12,7 +12,6 @@ _DEFAULTS: dict[str, Any] = {
     **dict.fromkeys(("stateful", "synchronized", "renorm", "use_gate"), False),
     "overwrite_with_gradient": False,
     "renorm_momentum": 0.99,
-    "aggregation": "none",
 }
 
 

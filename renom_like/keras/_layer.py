@@ -221,8 +221,10 @@ class Layer(_Weighty):
         if args and not context.is_inside:
             args = self._exact_inputs(args[0]), *args[1:]
         args, kwargs = _trees.mapped(_as_node, (args, kwargs))
-        if not self.built:
-            self._build_for(args, kwargs)
+        if not self.built or id(self) in _base._being_built:
+            with _base.building(self):
+                if not self.built:
+                    self._build_for(args, kwargs)
         elif self._resized_by:
             _editing.check_weights(self)
         given = signature.by_name(args, kwargs)

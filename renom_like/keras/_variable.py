@@ -20,6 +20,8 @@ class Variable(core.Variable):
     """A weight, from its values, or from an initialiser and a shape. It is a Node."""
 
     name = "variable"
+    # How the values that replicas assign to it are combined.
+    aggregation = "none"
     # Whether it was made with trainable=False, which puts it last in its layer's `weights`.
     _is_state = False
     # Whether it was made trainable after its layer was frozen, as to tune the biases alone.

@@ -13,10 +13,11 @@ from renom_like._mode import mode
 from renom_like.core._arrays import Placeholder
 from renom_like.core._node import Node, to_value
 from renom_like.core._op import constant
+from renom_like.distributed._writes import AGGREGATIONS
 from renom_like.errors import ShapeError
 from renom_like.keras import _ordering, _symbolic, _trees, initializers, regularizers
 from renom_like.keras._calling import context
-from renom_like.keras._checks import refuse_others
+from renom_like.keras._checks import one_of, refuse_others
 from renom_like.keras._lookup import only_defaults
 from renom_like.keras._symbolic import tensors_in
 from renom_like.keras._variable import Variable
@@ -41,6 +42,7 @@ class _Weighty(_base.Layer):
         trainable: bool = True,
         regularizer: Any = None,
         name: str | None = None,
+        aggregation: str = "none",
         _order: Shape | None = None,
         **kwargs: Any,
     ) -> Variable:
@@ -58,6 +60,7 @@ class _Weighty(_base.Layer):
         with mode.set(recording=False):
             weight = Variable(initializer, shape, dtype, trainable, key, _order=_order)
         weight.regularizer = regularizers.get(regularizer)
+        weight.aggregation = one_of(self, "aggregation", aggregation or "none", *AGGREGATIONS)
         self.params[key] = weight
         _ordering.note_members(self, by_age=True)
         return weight

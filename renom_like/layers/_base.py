@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import threading
 import types
 import weakref
@@ -40,11 +41,24 @@ keras_form: Callable[..., Any] | None = None
 _being_built: dict[int, Any] = {}
 
 
+@contextmanager
+def building(layer: Any) -> Iterator[None]:
+    """Of threads whose first calls meet, one makes the weights, and the others wait for it."""
+    with _being_built.setdefault(id(layer), threading.RLock()):
+        try:
+            yield
+        finally:
+            _being_built.pop(id(layer), None)
+
+
 def call_layer(layer: Any, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Run a layer's work, so that a trace and a shape error both know whose it is."""
     is_unusual = keras_form and (kwargs or len(args) != 1 or not isinstance(args[0], Node))
     if is_unusual and keras_form and (adapted := keras_form(layer, args, kwargs)):
         return adapted(*args, **kwargs)
+    if mode.idle_layers is not None and mode.recording and isinstance(layer, Layer):
+        is_switched = layer.auto_update or layer.inference or layer._prevent_update
+        mode.idle_layers += () if is_switched else [layer]
     if mode.model is None and mode.recording and not mode.trace:
         return call_outermost(layer, call_layer, layer, function, *args, **kwargs)
     try:
@@ -102,7 +116,7 @@ class Function(Watched, Configurable):
 class Layer(Watched, Replicable, Configurable):
     """Calling it runs `forward`. A subclass need not call `super().__init__()`.
 
-    Its children are the layers among its attributes, in containers and plain objects too.
+    Its children are the layers among its attributes, in containers, plain objects and closures too.
     """
 
     auto_update: Any = Switch(False)
@@ -164,9 +178,39 @@ class Layer(Watched, Replicable, Configurable):
 
     def _attributes_of(self, kinds: Any, *but: str) -> Iterator[tuple[str, Any]]:
         """The objects of these kinds among its attributes, with their paths from it."""
+        held = self._holders(but)
+        if not held:
+            return iter(())
+        are_parts = kinds is Variable or kinds == (Layer, Function)
+        found = list(found_among(held, kinds, self._OF_CLASS, are_parts))
+        if found and type(found[-1][0]) is Indirect:
+            # A function may use another layer's weight.
+            is_own = lambda each: kinds is not Variable or each._layer in (None, self)
+            found = [p for p in found if not getattr(p[0], "in_function", False) or is_own(p[1])]
+            found = self._not_of_owners(found, held)
+        return iter(found)
+
+    def _holders(self, but: Sequence[str] = ()) -> list[tuple[str, Any]]:
         skipped, own = (*self._UNSAVED, "_origin", *but), list(vars(self).items())
-        held = [pair for pair in own if type(pair[1]) not in PLAIN and pair[0] not in skipped]
-        return found_among(held, kinds, self._OF_CLASS) if held else iter(())
+        return [pair for pair in own if type(pair[1]) not in PLAIN and pair[0] not in skipped]
+
+    def _not_of_owners(self, found: list[Any], held: list[tuple[str, Any]]) -> list[Any]:
+        """An object that leads back to it, such as its trainer, has other models and metrics too.
+
+        Those are not its parts, unless its own constructor made that object.
+        """
+        holders = {getattr(path, "holder", 0) for path, _ in found} - {0}
+        if not holders:
+            return found
+        layers: Any = list(found_among(held, Layer, self._OF_CLASS, in_functions=True))
+        layers = [(path.holder, each) for path, each in layers if getattr(path, "holder", 0)]
+        owners = {holder for holder, each in layers if _is_around(each, self)}
+        if owners:
+            made, age = set(map(id, self._origin.made.values())), self._origin.serial
+            owners -= {
+                key for key, each in layers if id(each) in made and each._origin.serial > age
+            }
+        return [pair for pair in found if getattr(pair[0], "holder", 0) not in owners]
 
     def _held_layers(self, *but: str) -> Iterator[tuple[str, Any]]:
         """The layers and `Function`s that it holds, except those in the attributes named."""
@@ -349,7 +393,8 @@ def _is_around(outer: Any, inner: Layer) -> bool:
     waiting = [outer]
     while waiting and id(inner) not in found:
         layer = waiting.pop()
-        for name, each in layer._held_layers() if isinstance(layer, Layer) else ():
+        held = layer._holders() if isinstance(layer, Layer) else ()
+        for name, each in found_among(held, (Layer, Function), in_functions=True):
             if id(each) not in found and (is_older or type(name) is not Indirect):
                 found.add(id(each))
                 waiting.append(each)
@@ -388,17 +433,18 @@ class Parametrized(Layer):
             x = as_operand(x, "x")
         self._check_input(x.shape)
         if not self.params or id(self) in _being_built:
-            self._build_once(tuple(x.shape[1:]))
+            with building(self):
+                if not self.params:
+                    self._build(tuple(x.shape[1:]))
         return self.forward(x, *args, **kwargs)
 
-    def _build_once(self, input_size: Shape) -> None:
-        """Of threads whose first calls meet, one makes the weights, and the others wait for it."""
-        with _being_built.setdefault(id(self), threading.RLock()):
-            try:
-                if not self.params:
-                    self._build(input_size)
-            finally:
-                _being_built.pop(id(self), None)
+    def save(self, filename: Any) -> None:
+        """Write its weights alone, as `Model.save_weights` does."""
+        importlib.import_module("renom_like.saving").save(self, filename, whole=False)
+
+    def load(self, filename: Any) -> None:
+        """Take the weights that `save` wrote."""
+        importlib.import_module("renom_like.saving").load_weights(self, filename)
 
     def _build(self, input_size: Shape) -> None:
         try:

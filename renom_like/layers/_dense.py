@@ -23,11 +23,11 @@ class Dense(Weighted):
         weight_decay: float | None = 0,
     ) -> None:
         # As in ReNom, a size of None is set as `_output_size` before the first call.
-        self._output_size = None if output_size is None else _checked(output_size)
+        self._output_size = None if output_size is None else checked_size(output_size)
         super().__init__(input_size, ignore_bias, initializer, weight_decay)
 
     def weight_initiallize(self, input_size: Shape) -> None:
-        size = _checked(self._output_size)
+        size = checked_size(self._output_size)
         self._make_parameters((input_size[0], size), (1, size))
 
     def _check_input(self, shape: Shape) -> None:
@@ -46,7 +46,7 @@ class Dense(Weighted):
         return dot._apply(x, self.params.w, self.params.get("b"))
 
 
-def _checked(output_size: Any) -> int:
+def checked_size(output_size: Any) -> int:
     return per_axis("output_size", output_size, 1)[0]
 
 

@@ -1,4 +1,4 @@
-"""Searches the containers and plain objects in which a model holds its parts.
+"""Searches the containers, plain objects and functions in which a model holds its parts.
 
 Paths are the names of weights in files. Those through lists, tuples and dicts alone come first, so
 that holding a layer in a second place does not rename it or change the order of the weights.
@@ -6,6 +6,7 @@ that holding a layer in a second place does not rename it or change the order of
 
 from __future__ import annotations
 
+import functools
 import itertools
 import types
 from collections import deque
@@ -14,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from renom_like._parts import attributes_of, fields_of, items_of
+from renom_like._parts import attributes_of, fields_of, items_of, state_of
 from renom_like._window import Window
 
 Entries = Iterable[tuple[Any, Any]]
@@ -27,12 +28,15 @@ PLAIN = frozenset([bool, int, float, str, type(None), Window])
 MOST_SEARCHED = 1024
 _DIRECT = (list, tuple, dict)
 _MOST_DIRECT_DEPTH = 8
+_FUNCTIONS = (types.FunctionType, functools.partial)
 
 
 class Indirect(str):
     """A path that leads through something other than lists, tuples and dicts."""
 
-    __slots__ = ()
+    # The id of the first plain object on the way, if there is one.
+    holder = 0
+    in_function = False
 
 
 def found_in(path: str, value: Any, kinds: Any) -> Iterator[tuple[str, Any]]:
@@ -41,7 +45,7 @@ def found_in(path: str, value: Any, kinds: Any) -> Iterator[tuple[str, Any]]:
 
 
 def found_among(
-    attributes: Entries, kinds: Any, indirect: Container[str] = ()
+    attributes: Entries, kinds: Any, indirect: Container[str] = (), in_functions: bool = False
 ) -> Iterator[tuple[str, Any]]:
     """The same for several attributes. An `Indirect` path is given only if there is no other.
 
@@ -55,7 +59,7 @@ def found_among(
         else:
             _search_directly(name, value, kinds, found, others, 0)
     if others:
-        found += _search(others, kinds, {id(each) for _, each in found})
+        found += _search(others, kinds, {id(each) for _, each in found}, in_functions)
     return iter(found)
 
 
@@ -69,11 +73,19 @@ def _search_directly(
     is_direct = isinstance(value, _DIRECT) and depth < _MOST_DIRECT_DEPTH
     if is_direct:
         others = None if _is_data(value, kinds) else others
-        for key, each in list(items_of(value)):
+        is_flat = PLAIN.issuperset(map(type, value.values() if isinstance(value, dict) else value))
+        for key, each in () if is_flat else list(items_of(value)):
             if type(each) not in PLAIN:
                 _search_directly(f"{path}.{key}", each, kinds, found, others, depth + 1)
-    if others is not None and may_hold(value) and not (is_direct and _has_items_alone(value)):
+    if others is None or (is_direct and _has_items_alone(value)):
+        return
+    if may_hold(value) or (isinstance(value, _FUNCTIONS) and _held_by_function(value)):
         others.append((path, value))
+
+
+def _held_by_function(function: Any) -> list[tuple[str, Any]]:
+    """A function that was made in a method belongs to `self`, and not the other way round."""
+    return [pair for pair in state_of(function).items() if pair[0] not in ("self", "__class__")]
 
 
 def may_hold(value: Any) -> bool:
@@ -93,9 +105,11 @@ def _has_items_alone(value: Any) -> bool:
     return is_keyed_plainly and fields_of(kind) is None
 
 
-def _search(holders: Entries, kinds: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
+def _search(
+    holders: Entries, kinds: Any, seen: set[int], in_functions: bool = False
+) -> Iterator[tuple[str, Any]]:
     """Depth first, with no recursion, and each object once."""
-    waiting: list[tuple[Any, Any]] = [((None, name), value) for name, value in holders][::-1]
+    waiting: list[tuple[Any, Any]] = [((None, name, None), value) for name, value in holders][::-1]
     alive = []  # so that no id is used again
     while waiting:
         place, value = waiting.pop()
@@ -105,26 +119,35 @@ def _search(holders: Entries, kinds: Any, seen: set[int]) -> Iterator[tuple[str,
         alive.append(value)
         if isinstance(value, kinds):
             yield _path_to(place), value
+            continue
+        if type(value) in (list, tuple) and len(value) <= MOST_SEARCHED:
+            held: Any = () if PLAIN.issuperset(map(type, value)) else enumerate(value)
+        elif isinstance(value, _FUNCTIONS):
+            held = _held_by_function(value) if in_functions else ()
         elif may_hold(value) and not _is_data(value, kinds, seen):
             held = [*items_of(value), *attributes_of(value).items()]
             if isinstance(value, dict):
                 held += ((f"keys.{at}", key) for at, key in enumerate(value))
-            # A key that is no name or number has no text that another process would give it.
-            waiting += reversed(
-                [
-                    ((place, key if isinstance(key, str | int) else at), each)
-                    for at, (key, each) in enumerate(held)
-                    if type(each) not in PLAIN
-                ]
-            )
+        else:
+            continue
+        # A key that is no name or number has no text that another process would give it.
+        waiting += [
+            ((place, key if isinstance(key, str | int) else at, value), each)
+            for at, (key, each) in enumerate(held)
+            if type(each) not in PLAIN
+        ][::-1]
 
 
 def _path_to(place: Any) -> Indirect:
-    keys = []
+    keys, holders = [], []
     while place:
-        place, key = place
+        place, key, holder = place
         keys.append(f"{key}")
-    return Indirect(".".join(reversed(keys)))
+        holders += [holder] if place else []
+    path = Indirect(".".join(reversed(keys)))
+    path.in_function = any(isinstance(each, _FUNCTIONS) for each in holders)
+    path.holder = next((id(each) for each in reversed(holders) if attributes_of(each)), 0)
+    return path
 
 
 def _is_data(value: Any, kinds: Any, seen: Set[int] = frozenset()) -> bool:

@@ -9,7 +9,6 @@ import numpy as np
 
 from renom_like._layout import Shape
 from renom_like._mode import mode
-from renom_like._window import per_axis
 from renom_like.core import _arrays
 from renom_like.core._arrays import Array
 from renom_like.core._mixed import Role
@@ -19,6 +18,7 @@ from renom_like.cuda._cells import unstack
 from renom_like.cuda._formula import Formula
 from renom_like.errors import ShapeError
 from renom_like.layers._base import DEFAULT_INITIALIZER, Weighted
+from renom_like.layers._dense import checked_size
 from renom_like.layers._sequences import SEQUENCE_AXES, lstm_sequence
 from renom_like.layers._unrolled import CELLS, Unrolled, Weights, check_rank, count_units, empty
 
@@ -93,17 +93,17 @@ class _Recurrent(Weighted):
 
     def __init__(
         self,
-        output_size: int,
+        output_size: int | None,
         input_size: Any = None,
         ignore_bias: bool = False,
         initializer: Any = DEFAULT_INITIALIZER,
         weight_decay: float | None = 0,
     ) -> None:
-        (self._output_size,) = per_axis("output_size", output_size, 1)
+        self._output_size = None if output_size is None else checked_size(output_size)
         super().__init__(input_size, ignore_bias, initializer, weight_decay)
 
     def weight_initiallize(self, input_size: Shape) -> None:
-        cell, units = CELLS[self._cell], self._output_size
+        cell, units = CELLS[self._cell], checked_size(self._output_size)
         width = cell.gates * units
         shapes = {"w": (input_size[-1], width), cell.recurrent_name: (units, width)}
         if self._cell == "peephole":

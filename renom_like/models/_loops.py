@@ -43,6 +43,7 @@ def training(model: Model) -> Iterator[None]:
         model._setting("inference", False),
         model._recording(),
         mode.set(recording=True),
+        mode.having("checked", 0),
         _interrupts.watching(),
     ):
         yield

@@ -213,12 +213,13 @@ class Model(Steps):
         for line in lines:
             print_fn(line)
 
-    def save(self, filepath: Path) -> None:
+    def save(self, filepath: Any = None, *, filename: Any = None) -> None:
         """Write all that `rm.load_model` needs, in one step: an older file is never half replaced.
 
-        A name that ends in .h5 or .hdf5 gets the weights alone, in ReNom's layout.
+        A name that ends in .h5 or .hdf5 gets the weights alone, in ReNom's layout. `filename` is
+        ReNom's word for `filepath`.
         """
-        saving.save(self, filepath, whole=True)
+        saving.save(self, _one_of(filepath, filename), whole=True)
 
     def save_weights(self, filepath: Path) -> None:
         """Write the weights and the running statistics alone."""
@@ -228,7 +229,9 @@ class Model(Steps):
         """Take the weights from a file of either kind. After an error, nothing has changed."""
         saving.load_weights(self, filepath)
 
-    load = load_weights
+    def load(self, filepath: Any = None, *, filename: Any = None) -> None:
+        """ReNom's name for `load_weights`."""
+        saving.load_weights(self, _one_of(filepath, filename))
 
     def _exact_inputs(self, x: Any) -> Any:
         return x
@@ -298,6 +301,12 @@ def _running(
             source.may_change_in_epoch = edits_between_steps(callbacks, kind)
         stack.callback(callbacks.call, "_close")
         yield callbacks
+
+
+def _one_of(filepath: Any, filename: Any) -> Path:
+    if (filepath is None) == (filename is None):
+        raise TypeError("Give the file's name once, as filepath or as filename.")
+    return filename if filepath is None else filepath
 
 
 def _steps(name: str, value: Any) -> int | None:

@@ -8,12 +8,14 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from renom_like import _nests, _random, config
 from renom_like._changes import Version, Watched
 from renom_like._mode import mode
 from renom_like._registry import is_ours
+from renom_like._turns import Turns
 from renom_like.core import _mixed
 from renom_like.core._arrays import Placeholder
 from renom_like.core._deferred import DeferredTrace, Listing
@@ -21,7 +23,6 @@ from renom_like.core._node import Node
 from renom_like.core._protocol import _users_stack_level
 from renom_like.cuda._device import Device
 from renom_like.cuda._switches import current_device, is_cuda_active, use_device
-from renom_like.distributed import _shards
 from renom_like.errors import CaptureWarning
 from renom_like.layers._switching import lending
 from renom_like.models import _batches, _interrupts
@@ -57,14 +58,16 @@ class Prepared:
     def _make_locks(self) -> None:
         # Held during a step by a model whose layers keep state.
         self.turn = threading.RLock()
-        # Held while a program runs, so that no thread sees half of an update. Graphs also share
-        # their memory.
-        self.running = threading.RLock()
+        self.turns = Turns()
         # See _threads.py.
         self.first_to_measure, self.metrics_turn = threading.RLock(), threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Prepared, ()
+
+    def eager_turn(self, trains: bool) -> AbstractContextManager[None]:
+        """The block of an eager step. One that trains takes its turn only for the update."""
+        return mode.having("turns", self.turns) if trains else self.turns.reading()
 
     def program(self, listing: Listing, leaves: list[Node], on_gpu: bool) -> Program:
         key = listing, on_gpu
@@ -76,7 +79,7 @@ class Prepared:
 
     def say(self, reason: str) -> None:
         """Tell the user why a step is not captured, once."""
-        shard = _shards.current.shard
+        shard = mode.shard
         if reason not in self._said and not (shard and shard.member and shard.member.index):
             self._said.add(reason)
             warnings.warn(
@@ -147,7 +150,7 @@ def step_of(
         prepared_for(model).say(f"has a {_overridden(model, kind)[0]} of your own")
 
     def eager(batch: Any) -> Any:
-        with mode.within(model), lending():
+        with mode.within(model), lending(), prepared_for(model).eager_turn(kind == "train"):
             return own(as_nodes(batch))
 
     eager.__name__ = f"{kind}_step"
@@ -191,7 +194,17 @@ class _Stepper:
             with _interrupts.held():
                 return self._run(traced, batch)
         self._traces.pop(kind, None)
-        trace = DeferredTrace(_batches.outlines_of(batch), lambda: _batches.arrays_of(batch))
+        turn: Any = None
+
+        def fetch() -> list[Node]:
+            """The step turns eager."""
+            nonlocal turn
+            if turn is None:
+                turn = self._prepared.eager_turn(self._trains)
+                turn.__enter__()
+            return _batches.arrays_of(batch)
+
+        trace = DeferredTrace(_batches.outlines_of(batch), fetch)
         try:
             return self._trace_and_run(trace, batch, kind)
         except BaseException:
@@ -199,11 +212,18 @@ class _Stepper:
             if held := [node for node in kept if isinstance(node._data, Placeholder)]:
                 trace.abandon(held)
             raise
+        finally:
+            turn, taken = False, turn
+            if taken:
+                taken.__exit__(None, None, None)
 
     def _run(self, traced: _Traced, batch: Any) -> Any:
         program, leaves, kept, result, is_capturable, _, _ = traced
         _check(program, batch)
-        with self._prepared.running:
+        turns = self._prepared.turns
+        with turns.running:
+            if self._trains and turns.readers:
+                turns.wait_for_readers()
             if is_cuda_active():
                 arrays = self._captures(current_device()).step(
                     program, batch, leaves, self._model, self._trains, is_capturable, self._whose

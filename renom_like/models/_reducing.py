@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from renom_like._mode import mode
 from renom_like.core._node import Node
-from renom_like.distributed import _shards
 from renom_like.errors import ShapeError
 from renom_like.layers._loss import share
 from renom_like.metrics._weights import weighted
@@ -53,6 +53,6 @@ def for_fit(total: Node, divisor: Any, samples: int, labels: Any) -> tuple[Node,
     counts those that are not -1.
     """
     stands_alone = divisor is None or isinstance(divisor, Node)
-    if _shards.current.shard is not None:
-        total, divisor = _shards.current.shard.exact(total, divisor, labels)
+    if mode.shard is not None:
+        total, divisor = mode.shard.exact(total, divisor, labels)
     return (share(total, divisor) * samples, float(samples)) if stands_alone else (total, divisor)

@@ -69,4 +69,4 @@ class Sequential(Model):
         yield from layers
         yield from super()._held_layers("_layers", *but)
         others = [pair for pair in layers if not isinstance(pair[1], Layer | Function)]
-        yield from found_among(others, (Layer, Function))
+        yield from found_among(others, (Layer, Function), in_functions=True)

@@ -12,8 +12,9 @@ import numpy as np
 from renom_like import _nests, _random
 from renom_like._mode import mode
 from renom_like.callbacks._base import CallbackList, Logs
+from renom_like.distributed import _writes
 from renom_like.distributed._buckets import GradientSum
-from renom_like.distributed._copies import has_unbuilt_layers
+from renom_like.distributed._copies import has_unbuilt_layers, statistics_of
 from renom_like.distributed._group import Member
 from renom_like.distributed._shards import Shard, least_rows, shards_of
 from renom_like.models import _totals
@@ -56,6 +57,10 @@ class Replica:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.parameters = model._parameters()
+        statistics = set(map(id, statistics_of(model)))
+        self.assignable = [each for each in self.parameters if id(each) not in statistics]
+        # How many steps have assigned to some of those.
+        self.writes = 0
         self._stateful = model._stateful()
         self.logs: Logs = {}
         self.weight = 1.0
@@ -174,8 +179,15 @@ class Shared(Alone):
             result = replica.step(_part_for(shard, batch))
         replica.logs, replica.weight = {} if self._kind == "predict" else result, shard.weight
         is_read = isinstance(replica.logs, Mapping) and callbacks.will_look(self._kind)
-        ends = member.gather("has done a step", (cursor, is_read, model.stop_training))
-        cursors, reads, stops = zip(*ends, strict=True)
+        written = _writes.written_among(replica.assignable, shard) if shard.written else []
+        ends = member.gather("has done a step", (cursor, is_read, model.stop_training, written))
+        cursors, reads, stops, writes = zip(*ends, strict=True)
+        if any(writes):
+            replica.writes += 1
+            # Comparing makes the host wait, so it is done at steps 1, 2, 4, 8 and so on.
+            for at in sorted(set().union(*writes)):
+                compares = replica.writes.bit_count() == 1
+                _writes.combine(member, shard, replica.assignable[at], compares)
         if any(stops):
             model.stop_training = True
         if self._kind == "predict":  # every device has its work by now

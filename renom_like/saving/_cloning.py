@@ -35,11 +35,15 @@ class _InMemory(Encoder):
             value = value if callable(value) else copy.deepcopy(value)
         return {"named": self._name(value, where)}
 
-    def _check_remakable(self, value: Any, owner: Any, path: str, where: str) -> dict[str, Any]:
+    def _has_contents(self, value: Any, owner: Any, path: str, where: str) -> bool:
         try:
-            return super()._check_remakable(value, owner, path, where)
+            return super()._has_contents(value, owner, path, where)
         except ValueError:
-            return {"value": self._unknown(value, where)}
+            return True
+
+    def _foreign(self, value: Any, owner: Any, path: str, where: str) -> dict[str, Any]:
+        has_contents = self._has_contents(value, owner, path, where)
+        return {"value": self._unknown(value, where)} if has_contents else {}
 
     def _add_record(self, path: str, record: Record) -> None:
         """Running statistics start again, as 0."""
@@ -47,7 +51,7 @@ class _InMemory(Encoder):
             name: 0 if name.startswith(f"{ATTRIBUTE}_mov_") and isinstance(each, Node) else each
             for name, each in record["values"].items()
         }
-        super()._add_record(path, record | {"values": values})  # type: ignore[arg-type]
+        super()._add_record(path, record | {"values": values})
 
 
 def clone(model: Layer) -> Any:

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import enum
 import importlib
+import itertools
 from collections import deque
 from collections.abc import Mapping
+from functools import WRAPPER_ASSIGNMENTS
 from pathlib import Path
 from types import MethodType
 from typing import Any
@@ -29,9 +31,10 @@ from renom_like.layers._base import Layer, Parametrized
 from renom_like.layers._replicas import ATTRIBUTE
 from renom_like.saving import _attributes
 from renom_like.saving._attributes import PYTHON_TYPES, is_same, is_settable
+from renom_like.saving._closures import code_name, with_code
 from renom_like.saving._encoder import SEQUENTIAL
 from renom_like.saving._generators import generator_from
-from renom_like.saving._members import made_by
+from renom_like.saving._members import as_saved, made_by
 from renom_like.saving._records import Record
 from renom_like.saving._sizing import cloning, resize_for, size_for
 from renom_like.saving._values import (
@@ -105,6 +108,9 @@ class Decoder:
             case "list":
                 (_,) = self._arrays[content].shape
                 return self._arrays.pop(content).tolist()
+            case "texts":
+                text, ends = (self._arrays.pop(name) for name in content)
+                return _texts(text.tobytes().decode("utf-8", "surrogatepass"), ends)
             case "tuple":
                 return tuple(self.decode(content, depth))
             case "set":
@@ -124,7 +130,7 @@ class Decoder:
                 real, imaginary = self.decode(content, depth)
                 return real + 1j * imaginary
             case "entries":
-                return _array_of_entries(*content[:2], self.decode(content[2], depth))
+                return _array_of_entries(content[0], content[1], self.decode(content[2], depth))
             case "gpu":
                 array = self._arrays.pop(content)
                 return GPUValue(array, dtype=array.dtype) if is_cuda_active() else array
@@ -201,10 +207,13 @@ class Decoder:
             made = self._plain_object(position, entry, found)
         elif "state" in entry:
             made = self._function(position, entry, self._required(entry, found))
+        elif "digest" in entry:
+            arrays, digest, path = self.decode(entry["arrays"]), entry["digest"], entry["member"]
+            made = as_saved(found, digest, arrays, path)
         else:
             made = self._as_named(entry, found)
         self._made[position] = made
-        if "state" in entry and found is not None:  # so that the next save knows it as a member
+        if entry.keys() & {"state", "digest"} and found is not None:  # for the next save
             self._made_by.get(entry["of"], {})[entry["member"]] = made
         if not isinstance(made, Configurable):
             return made
@@ -247,7 +256,7 @@ class Decoder:
         array = _arrays.dense(self._arrays.pop(entry["node"]), tuple(entry["order"]))
         if "auto_update" not in entry:
             return Node._of(array)
-        kind = _from_library("keras.Variable") if "keras" in entry else Variable
+        kind: Any = _from_library("keras.Variable") if "keras" in entry else Variable
         variable, decay = kind._of(array), entry["weight_decay"]
         variable._auto_update = bool(entry["auto_update"])
         variable.weight_decay = None if decay is None else float(decay)
@@ -300,14 +309,14 @@ class Decoder:
         name = entry["name"]
         kind = type(found) if type(found).__name__ == name else self._named(name)
         if "enum" in entry and isinstance(kind, enum.EnumType):
-            return self._made.setdefault(position, kind[entry["enum"]])  # type: ignore[index]
+            return self._made.setdefault(position, kind[entry["enum"]])
         if not isinstance(kind, type) or _parts.plain_base(kind) is None:
             raise FileFormatError(f"It makes a {name}, but {kind!r} is no plain class.")
         is_tuple = issubclass(kind, tuple)
         made = _parts.blank(kind, self.decode(entry["entries"]) if is_tuple else ())
         self._made[position] = made
         for key in entry["state"]:
-            if key.startswith("__") and hasattr(kind, key):
+            if key.startswith("__") and hasattr(kind, key) and key not in WRAPPER_ASSIGNMENTS:
                 raise FileFormatError(f"It sets {key}, which is no plain attribute.")
         entries = () if is_tuple else self.decode(entry["entries"])
         _parts.fill(made, entries, {k: self.decode(v) for k, v in entry["state"].items()})
@@ -317,7 +326,13 @@ class Decoder:
         """The constructor's code, around the file's data."""
         state, present = entry["state"], _parts.state_of(found)
         self._made_by[position] = made_by(found)
-        if all(is_same(present.get(k), v) and type(v) in _parts.SCALARS for k, v in state.items()):
+        if entry.get("code") not in (None, code_name(found)):
+            found = with_code(found, entry["code"], state, self._made[entry["of"]], entry["member"])
+            present = _parts.state_of(found)
+        if (
+            all(is_same(present.get(k), v) and type(v) in _parts.SCALARS for k, v in state.items())
+            and state.keys() <= present.keys()
+        ):
             return self._made.setdefault(position, found)
         if isinstance(found, MethodType):
             bound = MethodType(found.__func__, self.decode(state["__self__"]))
@@ -336,7 +351,7 @@ class Decoder:
         args = tuple(self.decode(each) for each in entry["args"])
         kwargs = {key: self.decode(each) for key, each in entry["kwargs"].items()}
         if is_there and is_same((args, kwargs), (found._origin.args, found._origin.kwargs)):
-            record = self.records[entry["layer"]] if "layer" in entry else {}
+            record: Any = self.records[entry["layer"]] if "layer" in entry else {}
             if vars(found).get("_built_with") in (None, record.get("built_with")):
                 return found
         return _construct(entry["class"], kind, args, kwargs, found if is_there else None)
@@ -399,6 +414,13 @@ def _from_library(key: str) -> Any:
     return found
 
 
+def _texts(text: str, ends: np.ndarray) -> list[str]:
+    bounds = [0, *ends.tolist()]
+    if bounds != sorted(bounds):  # or each could be a copy of the whole
+        raise FileFormatError("It has a list of text whose entries overlap.")
+    return [text[start:end] for start, end in itertools.pairwise(bounds)]
+
+
 def _array_of_entries(kind: str, shape: list[int], entries: list[Any]) -> np.ndarray:
     if kind == "O":
         return np.fromiter(entries, object, len(entries)).reshape(shape)
@@ -421,7 +443,7 @@ def _undo_changes(made: Any, but: Mapping[str, Any]) -> None:
 def _replace_misfit_attributes(layer: Layer, values: dict[str, Any]) -> None:
     """Its constructor has made a Variable of another shape this time."""
     for name, weight in list(vars(layer).items()):
-        saved = values.get(ATTRIBUTE + name)
+        saved: Any = values.get(ATTRIBUTE + name)
         is_pair = isinstance(weight, Variable) and isinstance(saved, Variable)
         if is_pair and saved.shape != weight.shape:
             vars(layer)[name] = saved

@@ -25,7 +25,8 @@ from renom_like.core._node import Node, Variable, array_of
 from renom_like.cuda.gpuvalue import GPUValue
 from renom_like.layers._base import Function, Layer, found_in
 from renom_like.saving import _attributes, _generators
-from renom_like.saving._members import OTHER_WAY, check_remakable, made_by
+from renom_like.saving._closures import code_name
+from renom_like.saving._members import OTHER_WAY, contents_to_save, made_by
 from renom_like.saving._records import Record, record_of, records_of, shown
 from renom_like.saving._values import KERAS_FUNCTIONS, ValueEncoder, is_object, library_name
 
@@ -42,6 +43,10 @@ class Encoder(ValueEncoder):
         self._positions: dict[Any, tuple[int, Any]] = {}
         self._unfinished: deque[tuple[Any, dict[str, Any], str]] = deque()
         self._paths = {id(layer): path for path, layer in reversed(layers)}
+        # The ids of the layers and Variables that only functions hold.
+        parts = [p for _, e in layers for p in (*e._members(), *e._attributes_of(Variable))]
+        others = {id(each) for path, each in parts if not getattr(path, "in_function", False)}
+        self._in_functions = {id(each) for _, each in parts} - others
         # Whether a Variable stands for its values, and not for the one that a constructor makes.
         self._wants_values = True
         for path, record in records_of(layers).items():
@@ -111,8 +116,9 @@ class Encoder(ValueEncoder):
             return {"name": self._hint(value)}
         if isinstance(value, FUNCTIONS):
             self._note_members(value)
-            return {"state": self._state(_held_data(value), where, depth)}
-        return self._check_remakable(value, *self._members[id(value)][:2], where)
+            state = self._state(_held_data(value, self._in_functions), where, depth)
+            return {"state": state, "code": code_name(value)}
+        return self._foreign(value, *self._members[id(value)][:2], where)
 
     def _users_member(self, value: Any, where: str, depth: int) -> dict[str, Any]:
         """With plain arguments, it can be made even if its owner's constructor leaves it out."""
@@ -122,10 +128,16 @@ class Encoder(ValueEncoder):
             entry["call"] = self.encode([self._hint(type(value)), *given], where, depth + 1)
         return entry
 
-    def _check_remakable(self, value: Any, owner: Any, path: str, where: str) -> dict[str, Any]:
-        """What its entry needs, which for a file is nothing."""
-        check_remakable(value, owner, path, where)
-        return {}
+    def _has_contents(self, value: Any, owner: Any, path: str, where: str) -> bool:
+        """Whether another library's object needs an entry."""
+        has_any = contents_to_save(value, owner, path, where) is not None
+        return has_any and id(value) in self._members
+
+    def _foreign(self, value: Any, owner: Any, path: str, where: str) -> dict[str, Any]:
+        """What its entry needs."""
+        if (contents := contents_to_save(value, owner, path, where)) is None:
+            return {}
+        return {"digest": contents.digest, "arrays": self.encode(contents.arrays, where)}
 
     def _state(self, state: dict[str, Any], where: str, depth: int) -> dict[str, Any]:
         return {k: self.encode(v, f"{where}.{k}", depth + 1) for k, v in state.items()}
@@ -216,7 +228,7 @@ class Encoder(ValueEncoder):
                 if self._needs_setting(value):
                     changes[name] = value
             elif _is_fixed(value):
-                if self._check_remakable(value, owner, name, f"{where}.{name}"):
+                if self._has_contents(value, owner, name, f"{where}.{name}"):
                     changes[name] = value
             else:  # a user's constructor may not make the same again
                 changes[name] = value
@@ -270,8 +282,8 @@ def _is_edited(value: Any) -> bool:
     )
 
 
-def _held_data(function: Any) -> dict[str, Any]:
-    """What a function holds, but for the layers and weights, which keep their identity."""
+def _held_data(function: Any, own: set[int]) -> dict[str, Any]:
+    """What a function holds. Layers and weights keep their identity, unless they are its `own`."""
     state = _parts.state_of(function)
     if isinstance(function, functools.partial):
         return state
@@ -280,5 +292,6 @@ def _held_data(function: Any) -> dict[str, Any]:
     return {
         name: each
         for name, each in state.items()
-        if _parts.is_plain_object(each) or not any(found_in("", each, (Configurable, Variable)))
+        for parts in [{id(part) for _, part in found_in("", each, (Configurable, Variable))}]
+        if _parts.is_plain_object(each) or not parts or parts & own
     }

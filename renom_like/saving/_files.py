@@ -61,7 +61,8 @@ def _refuse_unbuilt(model: Any, path: Path, whole: bool) -> None:
     Some layers are never used, so the file decides whether weights are missing.
     """
     count = len(model._parameters())
-    if model._inputs is not None or (count and not any(map(is_unbuilt, model.iter_models()))):
+    was_called = getattr(model, "_inputs", None) is not None
+    if was_called or (count and not any(map(is_unbuilt, model.iter_models()))):
         return
     advice = "Call it once first, or give it the size of its input."
     if not (whole or count) and hasattr(model, "built") and not model.built:  # as in Keras

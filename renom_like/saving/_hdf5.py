@@ -50,6 +50,7 @@ def _storable(value: Any, where: str) -> Any:
     if isinstance(value, str | bytes) or _is_texts(value):
         texts = np.array(value, object)
         is_bytes = isinstance(texts.flat[0], bytes)
+        nul: Any
         kind, nul = (bytes, b"\0") if is_bytes else (str, "\0")
         if not all(isinstance(each, kind) and nul not in each for each in texts.flat):
             raise ValueError(

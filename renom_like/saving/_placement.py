@@ -39,16 +39,18 @@ class Placement:
         self._writes: dict[int, tuple[Node, Node, str]] = {}
         # For each Node of the file, by id, the model's Node that takes its values.
         self.placed: dict[int, Node] = {}
-        self._unsaved: list[str] = []
+        self._unsaved: dict[str, Any] = {}
 
     def __enter__(self) -> Placement:
         try:
             problems = self._match()
             if problems := problems or self._plan():
                 raise ShapeError("\n  ".join(["The file does not fit the model:", *problems]))
-            if self._unsaved:
+            # One that is held twice may have come under its other name.
+            written = {id(target) for target, _, _ in self._writes.values()}
+            if unsaved := [name for name, each in self._unsaved.items() if id(each) not in written]:
                 warnings.warn(
-                    f"The file has no values for {', '.join(self._unsaved)}. Whatever wrote it "
+                    f"The file has no values for {', '.join(unsaved)}. Whatever wrote it "
                     "did not look into plain objects, such as dataclasses.",
                     stacklevel=_users_stack_level(),
                 )
@@ -91,7 +93,7 @@ class Placement:
         for path, layer in self._layers:
             record = left.pop(path, None)
             if record is None and self._was_never_saved(path):
-                self._unsaved += (shown(path, name) for name in layer._own_parameters())
+                self._unsaved |= {shown(path, k): v for k, v in layer._own_parameters().items()}
                 continue
             if record is None:
                 names = ["(all of its weights)"] if is_unbuilt(layer) else values_of(layer)
@@ -113,7 +115,7 @@ class Placement:
     def _differences(self, path: str, layer: Layer, record: Record) -> list[str]:
         own, given = values_of(layer), record["values"]
         absent = [name for name in own if name not in given]
-        self._unsaved += (shown(path, name) for name in absent if self._was_never_saved(name))
+        self._unsaved |= {shown(path, n): own[n] for n in absent if self._was_never_saved(n)}
         problems = [f"missing: {shown(path, n)}" for n in absent if not self._was_never_saved(n)]
         weights = layer._own_parameters()
         for name, value in given.items():

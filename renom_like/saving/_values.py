@@ -30,6 +30,7 @@ MOST_DEPTH = 64
 MOST_VALUES = 1 << 26
 # The plain classes that need no `custom_objects`.
 STANDARD = {f"python.{each.__name__}": each for each in (*_parts.STANDARD, argparse.Namespace)}
+_LONG = 64
 _COMPLEX = (complex, np.complex64, np.complex128)
 _NOT_OPS = (
     *("from_cuda_array_interface", "from_dlpack", "gradient_check"),
@@ -130,6 +131,9 @@ class ValueEncoder:
 
     def _container(self, value: Any, where: str, depth: int) -> Any:
         if isinstance(value, dict):
+            if len(value) > _LONG and set(map(type, value.values())) in ({int}, {float}, {str}):
+                keys = self._list(list(value), f"{where}.keys", depth)
+                return {"pairs": [keys, self._list(list(value.values()), where, depth)]}
             values = [self.encode(v, f"{where}.{k}", depth + 1) for k, v in value.items()]
             if all(type(key) in (str, Indirect) for key in value):
                 return {"dict": dict(zip(value, values, strict=True))}
@@ -178,8 +182,12 @@ class ValueEncoder:
         return None
 
     def _list(self, values: list[Any], where: str, depth: int) -> Any:
-        """A long list of numbers goes into an array, so that a log never fills the header."""
-        kinds = set(map(type, values)) if len(values) > 64 else None
+        """A long list of numbers or text goes into arrays, so that data never fills the header."""
+        kinds = set(map(type, values)) if len(values) > _LONG else None
+        if kinds == {str}:
+            text = np.frombuffer("".join(values).encode("utf-8", "surrogatepass"), np.uint8)
+            ends = np.cumsum(list(map(len, values)))
+            return {"texts": [self._array(text, where), self._array(ends, where)]}
         if kinds == {float} or (kinds == {int} and max(map(abs, values)) < 2**63):
             return {"list": self._array(np.array(values), where)}
         return [self.encode(each, f"{where}.{k}", depth + 1) for k, each in enumerate(values)]

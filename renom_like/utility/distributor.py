@@ -16,6 +16,8 @@ from renom_like.core._node import Node
 from renom_like.core._op import constant
 from renom_like.errors import ShapeError
 
+# ReNom has this as a package, with a module `distributor` in it.
+__path__: list[str] = []
 __all__ = ["GPUDistributor", "NdarrayDistributor", "TimeSeriesDistributor"]
 
 

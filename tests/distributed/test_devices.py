@@ -245,8 +245,10 @@ def test_no_ctrl_c_can_fall_between_the_gpus_of_a_sum(two_gpus, simulator):
 
 
 def test_weights_outside_the_model_are_refused(two_gpus):
-    outside = rm.Variable(np.ones(()))
-    model = compiled(rm.Sequential([rm.Dense(3), lambda x: x * outside]))
+    class Script:
+        outside = rm.Variable(np.ones(()))
+
+    model = compiled(rm.Sequential([rm.Dense(3), lambda x: x * Script.outside]))
     with pytest.raises(ValueError, match="no attribute of the model"):
         model.fit(*data(), verbose=0, devices=BOTH)
 

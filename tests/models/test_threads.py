@@ -164,3 +164,41 @@ def test_first_calls_that_meet_make_one_set_of_weights():
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(lambda _: model.predict(X, verbose=0), range(2))
     np.testing.assert_array_equal(first, second)
+
+
+def test_first_calls_that_meet_build_a_keras_layer_once():
+    class Slow(keras.layers.Layer):
+        def build(self, shape):
+            time.sleep(0.02)
+            self.w = self.add_weight(shape[1:], "random_normal")
+
+        def call(self, x):
+            return x * self.w
+
+    layer = Slow()
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(layer, [X, X])
+    assert len(layer.weights) == 1
+    np.testing.assert_array_equal(first, second)
+
+
+@pytest.mark.parametrize("capture", ["auto", False])
+def test_no_update_falls_within_an_eager_step(capture):
+    class Twice(rm.Sequential):
+        def forward(self, x):
+            first = self[0](x)
+            if not self.inference:
+                return first
+            first.as_ndarray()
+            is_reading.set()
+            time.sleep(0.05)
+            return first - self[0](x)
+
+    model, is_reading = Twice([rm.Dense(2, (4,))]), threading.Event()
+    model.compile("sgd", "softmax_cross_entropy", capture=capture)
+    model.train_on_batch(X, Y)
+    with ThreadPoolExecutor(1) as pool:
+        difference = pool.submit(model.predict, X, verbose=0)
+        assert is_reading.wait(60)
+        model.train_on_batch(X, Y)
+    assert not difference.result().any()

@@ -23,11 +23,14 @@ class Hiding(rm.Model):
         return self.apply(x)
 
 
-@pytest.mark.parametrize("holder", range(len(HOLDERS)))
-def test_weights_that_only_a_function_holds_are_refused_not_lost(tmp_path, holder):
+def test_weights_that_only_a_method_holds_are_refused_not_lost(tmp_path):
     for name in ("model.safetensors", "model.h5"):
         with pytest.raises(ValueError, match=r"root\.apply.*Dense whose weights would be lost"):
-            Hiding(holder).save(tmp_path / name)
+            Hiding(3).save(tmp_path / name)
+
+
+@pytest.mark.parametrize("holder", range(len(HOLDERS)))
+def test_a_function_may_share_an_attributes_layer(tmp_path, holder):
     model, x = Hiding(holder, also_as_attribute=True), np.ones((1, 3))
     model.save(tmp_path / "model.safetensors")
     loaded = rm.load_model(tmp_path / "model.safetensors", {"Hiding": Hiding})

@@ -488,6 +488,8 @@ def test_what_a_constructor_may_not_make_again_is_refused(kind, reason, tmp_path
         assert reloaded(model, tmp_path, Holding).held == [b""]
         model.held[0] += b"more"
         assert keras.models.clone_model(model).held == [b"more"]
+    if kind == "count":
+        next(model.held[0])
     with pytest.raises(ValueError, match=rf"model\.held\.0, which is a .*{reason}"):
         model.save(tmp_path / "other")
 
