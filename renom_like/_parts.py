@@ -57,6 +57,10 @@ def attributes_of(value: Any) -> dict[str, Any]:
 
 def items_of(value: Any) -> Iterable[tuple[Any, Any]]:
     """A container's entries, by key or position. Layers in a set are in their order of making."""
+    if type(value) is dict:
+        return value.items()
+    if type(value) is list:
+        return enumerate(value)
     if isinstance(value, dict | types.MappingProxyType):
         return () if type(value).__module__ == _PARAMS else value.items()
     if isinstance(value, list | tuple | deque):

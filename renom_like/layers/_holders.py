@@ -72,9 +72,10 @@ def _search_directly(
         return
     is_direct = isinstance(value, _DIRECT) and depth < _MOST_DIRECT_DEPTH
     if is_direct:
-        others = None if _is_data(value, kinds) else others
-        is_flat = PLAIN.issuperset(map(type, value.values() if isinstance(value, dict) else value))
-        for key, each in () if is_flat else list(items_of(value)):
+        if others is not None and len(value) > MOST_SEARCHED and _is_data(value, kinds):
+            others = None
+        entries = value.values() if isinstance(value, dict) else value
+        for key, each in () if PLAIN.issuperset(map(type, entries)) else list(items_of(value)):
             if type(each) not in PLAIN:
                 _search_directly(f"{path}.{key}", each, kinds, found, others, depth + 1)
     if others is None or (is_direct and _has_items_alone(value)):

@@ -64,8 +64,12 @@ def _storable(value: Any, where: str) -> Any:
     return np.asarray(array, _dtypes.FLOAT32 if _dtypes.is_bfloat16(dtype) else dtype, order="C")
 
 
+def _has_rows(value: Any) -> bool:
+    return getattr(value, "ndim", 1) > 0 and len(value) > 0
+
+
 def _is_texts(value: Any) -> bool:
-    while isinstance(value, list | tuple | np.ndarray) and getattr(value, "ndim", 1) and len(value):
+    while isinstance(value, list | tuple | np.ndarray) and _has_rows(value):
         value = value[0]
     return isinstance(value, str | bytes)
 
