@@ -19,8 +19,9 @@ from renom_like.cuda._reduction import reduce_sum
 from renom_like.cuda.gpuvalue import GPUValue
 from renom_like.errors import ShapeError
 
-# PyTorch trains on no larger batch through cuDNN (Normalization.cpp). Our kernels take those.
-_LARGEST_BATCH = 880_801
+# cuDNN trains on no more with parameters for each element (pytorch/pytorch#2917). With those for
+# each channel, PyTorch stops at 880,801. Our kernels take both from the lesser on.
+_LARGEST_BATCH = 131_070
 
 _squared = Formula(lambda x, mean: (x - mean) * (x - mean), "squared_distance")
 _inverse_root = Formula(lambda variance, eps: 1 / np.sqrt(variance + eps), "inverse_root")

@@ -6,8 +6,12 @@ using namespace cudasim::cudnn;
 
 namespace {
 
-// The largest batches: cuDNN's own check for inference, and PyTorch's limit for training.
-constexpr int most_in_inference = 65535, most_in_training = 880801;
+// The largest batches: cuDNN's own check for inference, and PyTorch's limits for training.
+constexpr int most_in_inference = 65535;
+
+int most_in_training(cudnnBatchNormMode_t mode) {
+  return mode == CUDNN_BATCHNORM_PER_ACTIVATION ? 131070 : 880801;
+}
 
 cudnnTensorStruct derived(const cudnnTensorStruct& x, cudnnBatchNormMode_t mode) {
   CUDNN_REQUIRE(unsigned(mode) <= CUDNN_BATCHNORM_SPATIAL_PERSISTENT,
@@ -142,7 +146,7 @@ cudnnStatus_t cudnnBatchNormalizationForwardTraining(
     double factor, void* running_mean, void* running_variance, double epsilon, void* saved_mean,
     void* saved_inverse) {
   return compute_entry(__func__, handle, [&] {
-    Normalization norm(mode, x_tensor, x_data, parameters, epsilon, most_in_training);
+    Normalization norm(mode, x_tensor, x_data, parameters, epsilon, most_in_training(mode));
     StridedArray y = image("y", y_tensor, y_data);
     require_alike(norm.x, y);
     StridedArray scale = norm.parameter("bnScale", scale_data);
@@ -171,7 +175,7 @@ cudnnStatus_t cudnnBatchNormalizationBackward(
     const void* scale_data, void* dscale_data, void* dbias_data, double epsilon,
     const void* saved_mean, const void* saved_inverse) {
   return compute_entry(__func__, handle, [&] {
-    Normalization norm(mode, x_tensor, x_data, parameters, epsilon, most_in_training);
+    Normalization norm(mode, x_tensor, x_data, parameters, epsilon, most_in_training(mode));
     StridedArray dy = image("dy", dy_tensor, dy_data), dx = image("dx", dx_tensor, dx_data);
     require_same_strides(norm.x, dy);
     require_same_strides(norm.x, dx);
