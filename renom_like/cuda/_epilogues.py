@@ -50,7 +50,9 @@ def keeps_nan(run: Callable[[GPUValue, GPUValue], object], w: GPUValue, y: GPUVa
     """
 
     def filled(size: int, value: float) -> GPUValue:
-        return y._put(np.resize(np.array([value, -value], y.dtype), size))
+        values = np.full(size, value, y.dtype)
+        values[1::2] = -value
+        return y._put(values)
 
     def gives_only_nan(weights: GPUValue, bias: float) -> bool:
         run(weights, filled(y.shape[1], bias))

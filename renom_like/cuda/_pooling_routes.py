@@ -74,7 +74,9 @@ def _require_trust(x: GPUValue, window: Window, maximum: bool) -> None:
     def results(by_cudnn: bool) -> tuple[GPUValue, GPUValue]:
         # 16 bits would bring ties, at which the two routes may rightly differ.
         real = _dtypes.computed_in(x.dtype)
-        images, dy = (_trials.sample(x, each, real) for each in (x.shape, shape))
+        values, dy = (_trials.sample(x, each, real) for each in (x.shape, shape))
+        images = x._empty(None, real, x._order)  # cuDNN has other kernels for each layout
+        images._assign(values)
         if by_cudnn:
             y = _by_cudnn(images, window, maximum)
             return y, _backward_by_cudnn(images, y, dy, window, maximum)
@@ -82,7 +84,7 @@ def _require_trust(x: GPUValue, window: Window, maximum: bool) -> None:
         return y, _backward_by_kernel(images, positions, dy, window, maximum)
 
     if x.size and math.prod(shape) and (is_large or cells > _COMMON_WINDOW or x.ndim > 4):
-        key = x._device, x.dtype, x.shape, window, maximum
+        key = x._device, x.dtype, x.shape, x._order, window, maximum
         _trials.require_agreement(f"pooling {x.shape} by {window.size}", key, results, _TOLERANCE)
 
 

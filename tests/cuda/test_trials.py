@@ -1,6 +1,7 @@
 """cuDNN routes that NVIDIA promises little of give the right values, whatever cuDNN does."""
 
 import gc
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -64,6 +65,21 @@ def test_pooling_that_cudnn_gets_wrong_goes_to_our_kernels(
     rm.config.use_cudnn = "always"
     with pytest.raises(rm.CudaError, match=r"differs from our kernels by .* in a trial of pooling"):
         pooled(handle, values, size)
+
+
+def test_pooling_is_tried_in_the_layout_that_it_will_have(handle, monkeypatch):
+    def wrong_if_channels_last(called, *settings, reads, writes):
+        _cudnn_call.call(called, *settings, reads=reads, writes=writes)
+        if called is _cudnn_ops.pooling_forward and not reads[0]._is_dense():
+            writes[0][-1, -1] = 0
+
+    monkeypatch.setattr(_pooling_routes, "call", wrong_if_channels_last)
+    values, y = normal(2, 4, 4, 3), rm.GPUValue(shape=(2, 3, 1, 1))
+    descriptor = rm.cuda.PoolingNDescriptor([4, 4], [0, 0], [1, 1], 0)
+    channels_last = rm.GPUValue(values).transpose(0, 3, 1, 2)
+    for x in rm.GPUValue(values.transpose(0, 3, 1, 2).copy()), channels_last:
+        rm.cuda.cuPoolingForward(handle, descriptor, x, y)
+        assert_close(y.reshape(2, 3), values.max(axis=(1, 2)))
 
 
 def test_a_trial_is_made_once_and_a_common_window_has_none(handle, simulator):
@@ -141,10 +157,12 @@ def test_our_batch_norm_for_large_batches_is_cudnns(handle, monkeypatch, mode, s
         assert_close(actual, right)
 
 
-@pytest.mark.full
-def test_batch_norm_trains_on_more_samples_than_cudnn_takes(handle):
-    x, dy = normal(880_802, 1, 1) + 3, normal(880_802, 1, 1)
-    y, *_, db = batch_norm(handle, x, dy, 1, False)
+@pytest.mark.parametrize(
+    ("mode", "samples"), [pytest.param(1, 880_802, marks=pytest.mark.full), (None, 131_071)]
+)
+def test_batch_norm_trains_on_more_samples_than_cudnn_takes(handle, mode, samples):
+    x, dy = normal(samples, 1, 1) + 3, normal(samples, 1, 1)
+    y, *_, db = batch_norm(handle, x, dy, mode, False)
     assert_close(y, 0.75 * (x - x.mean()) / np.sqrt(x.var() + 1e-5) + 1)
     assert_close(db.new_array().item(), dy.sum(dtype=np.float64), 1e-4)
 
@@ -167,6 +185,16 @@ def test_a_relu_must_keep_every_nan(loses, keeps):
         y.copy_from(np.where(loses(w, b), 0, np.ones((3, 2)) * w.sum() + b))
 
     assert _epilogues.keeps_nan(run, rm.GPUValue(normal(4, 2)), y) == keeps
+
+
+def test_the_relus_trial_needs_no_more_host_memory_than_the_weights():
+    w, y = rm.GPUValue(shape=(512, 512)), rm.GPUValue(shape=(3, 512))
+    _epilogues.keeps_nan(lambda w, b: y.copy_from(np.full(y.shape, np.nan)), w, y)
+    tracemalloc.start()
+    assert _epilogues.keeps_nan(lambda w, b: y.copy_from(np.full(y.shape, np.nan)), w, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * w.nbytes
 
 
 def test_softmax_and_lrn_reach_cudnn_in_c_order(handle, monkeypatch):

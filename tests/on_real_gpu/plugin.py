@@ -22,6 +22,8 @@ LIKELIEST = [
     "tests/layers/test_sequences.py",
     "tests/models/test_capture.py",
     "tests/models/test_mixed_precision.py",
+    "tests/cuda/test_trials.py",
+    "tests/cuda/test_exchange.py",
     "tests/cuda/test_convolution_plans.py",
     "tests/cuda/test_affine.py",
     "tests/cuda/test_rnn.py",
