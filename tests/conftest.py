@@ -1,5 +1,6 @@
 """The GPU tests are the same on a real card (--real-gpu) and on the simulated device."""
 
+import itertools
 import os
 import signal
 import subprocess
@@ -10,6 +11,8 @@ import pytest
 import renom_like as rm
 from renom_like.core._op import routines
 from renom_like.cuda import _kernel
+from renom_like.cuda._copies import copies_arrive
+from renom_like.cuda._device import get_device
 from renom_like.cuda._elementwise import launches
 from renom_like.cuda._memory import Pool
 from renom_like.cuda._switches import current_device
@@ -133,6 +136,8 @@ def route(request, gpu):
 def two_gpus(gpu):
     if rm.cuGetDeviceCount() < 2:
         pytest.skip("this machine has one GPU")
+    for pair in itertools.permutations(map(get_device, (0, 1))):
+        copies_arrive(*pair)  # so that no test counts the first copy's trial
 
 
 @pytest.fixture

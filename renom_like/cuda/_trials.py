@@ -33,15 +33,17 @@ def difference(actual: Iterable[Any], expected: Iterable[Any]) -> float:
     return float(np.max([np.abs(a - e).max() / (np.abs(e).max() or 1) for a, e in pairs]))
 
 
-def _read(array: GPUValue) -> np.ndarray:
+def read(array: GPUValue | np.ndarray) -> np.ndarray:
     """A copy on the host. An earlier bad index is left for the user's own read to report."""
+    if isinstance(array, np.ndarray):
+        return array
     values, dense = np.empty(array.shape, array.dtype), array._dense()
     array._device.stream.download(values.reshape(-1).view(np.uint8), dense._ptr)
     return values
 
 
 def require_agreement(
-    what: str, key: Hashable, results: Callable[[bool], Iterable[GPUValue]], tolerance: float
+    what: str, key: Hashable, results: Callable[[bool], Iterable[Any]], tolerance: float
 ) -> None:
     """Decline the work unless `results(True)`, by cuDNN, is close to `results(False)`, by us.
 
@@ -50,7 +52,7 @@ def require_agreement(
     if key not in _differences:
         if len(_differences) >= _MOST_TRIALS:
             _differences.clear()
-        both = (list(map(_read, results(by_cudnn))) for by_cudnn in (True, False))
+        both = (list(map(read, results(by_cudnn))) for by_cudnn in (True, False))
         _differences[key] = difference(*both)
     if not (found := _differences[key]) <= tolerance:
         raise declined(f"differs from our kernels by {found:.1e} in a trial of {what} on this GPU")

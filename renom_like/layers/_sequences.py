@@ -154,21 +154,28 @@ def _run(inputs: Sequence[Array], cell: str, reverse: bool, training: bool) -> _
 
 
 def _try_cudnn(cell: str, like: GPUValue) -> None:
-    """Decline cuDNN's RNN, whose accuracy NVIDIA does not state, unless it is as good as ours."""
+    """Decline cuDNN's RNN, whose accuracy NVIDIA does not state, unless it agrees with our own.
+
+    Ours runs on the host in float64: on the GPU it would cost kernels and cuBLAS's workspace.
+    """
     dtype = cudnn_type(like.dtype)
 
-    def results(by_cudnn: bool) -> list[GPUValue]:
-        steps, batch, features, units = 8, 8, 24, 32  # multiples of 8, as tensor cores want
+    def results(by_cudnn: bool) -> list[Array]:
+        def sample(shape: Shape, limit: float) -> Array:
+            array = _trials.sample(like, shape, dtype, -limit, limit)
+            return array if by_cudnn else _trials.read(array).astype(np.float64)
+
+        steps, batch, features, units = 4, 8, 8, 16  # multiples of 8, as tensor cores want
         columns = (4 if cell == "lstm" else 3) * units
-        shapes = (features, columns), (units, columns), (1, columns)
-        w, wr, b = (_trials.sample(like, shape, dtype, -0.25, 0.25) for shape in shapes)
-        x, dh = (_trials.sample(like, (steps, batch, n), dtype, -2, 2) for n in (features, units))
+        w, wr, b = (sample((rows, columns), 0.25) for rows in (features, units, 1))
+        x, dh = (sample((steps, batch, width), 2) for width in (features, units))
         arguments = cell, x, Weights(w, wr, b, -b if cell == "gru" else None, None)
         run = CudnnRun(*arguments, True) if by_cudnn else _OwnRun(*arguments)
         dx, dweights = run.gradients(dh, [True] * 6)
-        # Our route leaves a bias's gradient in rows.
         biases = dweights[2 : 4 if cell == "gru" else 3]
-        return [run.h, dx, dweights.w, dweights.wr, *(each.sum(0) for each in biases)]
+        if not by_cudnn:  # our route leaves these in rows
+            biases = tuple(each.sum(0, keepdims=True) for each in biases)
+        return [run.h, dx, dweights.w, dweights.wr, *biases]
 
     is_exact = dtype == _dtypes.FLOAT64 or (dtype == _dtypes.FLOAT32 and not config.allow_tf32)
     key = like._device, cell, dtype, is_exact

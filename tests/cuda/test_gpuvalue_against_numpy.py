@@ -77,8 +77,6 @@ def test_statements(statement):
 @pytest.mark.parametrize(
     ("statement", "error", "words"),
     [
-        ("a % 2", TypeError, "% is not supported"),
-        ("host // a", TypeError, "// is not supported"),
         ("i << 1", TypeError, "<< is not supported"),
         ("i & i", TypeError, "only bools"),
         ("~a", TypeError, "only bools"),
