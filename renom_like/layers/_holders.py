@@ -76,12 +76,20 @@ def _search_directly(
             others = None
         entries = value.values() if isinstance(value, dict) else value
         for key, each in () if PLAIN.issuperset(map(type, entries)) else list(items_of(value)):
-            if type(each) not in PLAIN:
+            if isinstance(each, kinds) or not _is_flat(each):
                 _search_directly(f"{path}.{key}", each, kinds, found, others, depth + 1)
     if others is None or (is_direct and _has_items_alone(value)):
         return
     if may_hold(value) or (isinstance(value, _FUNCTIONS) and _held_by_function(value)):
         others.append((path, value))
+
+
+def _is_flat(value: Any) -> bool:
+    """Whether it is a number, text or a record of those. A model may hold thousands."""
+    kind: Any = type(value)
+    if kind.__base__ is not object or kind in PLAIN or fields_of(kind) != ():
+        return kind in PLAIN
+    return PLAIN.issuperset(map(type, object.__getattribute__(value, "__dict__").values()))
 
 
 def _held_by_function(function: Any) -> list[tuple[str, Any]]:
