@@ -22,7 +22,10 @@ def on_masked(make, keras, shape=(4,), masked=(True,), how="one", told=False, **
     """`make(layers)` is called on inputs (3, 4, *shape), with masks on those that are `masked`."""
     layer = make(keras.layers)
     if told:  # Keras documents that it passes a mask on, but 3.16 drops it unless it is told
-        for each in (layer, *(getattr(layer, f"{k}_layer", layer) for k in ("forward", "backward"))):
+        for each in (
+            layer,
+            *(getattr(layer, f"{k}_layer", layer) for k in ("forward", "backward")),
+        ):
             each.supports_masking = True
 
     class Attach(keras.layers.Layer):
