@@ -8,7 +8,21 @@ from collections.abc import Iterator
 from typing import Any
 
 
-class _Mode(threading.local):
+class PerThread(threading.local):
+    """Attributes of which each thread has its own."""
+
+    @contextlib.contextmanager
+    def having(self, name: str, value: Any) -> Iterator[None]:
+        """A block in which one attribute has this value."""
+        before = getattr(self, name)
+        try:
+            setattr(self, name, value)
+            yield
+        finally:
+            setattr(self, name, before)
+
+
+class _Mode(PerThread):
     """With `recording` off, no op keeps anything for `grad`."""
 
     trace: Any = None
@@ -56,16 +70,6 @@ class _Mode(threading.local):
         try:
             setattr(self, name, model)
             self.trainings += self.is_training
-            yield
-        finally:
-            setattr(self, name, before)
-
-    @contextlib.contextmanager
-    def having(self, name: str, value: Any) -> Iterator[None]:
-        """A block in which one attribute has this value."""
-        before = getattr(self, name)
-        try:
-            setattr(self, name, value)
             yield
         finally:
             setattr(self, name, before)

@@ -5,16 +5,15 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from renom_like._mode import mode
+from renom_like._mode import PerThread, mode
 from renom_like.keras._masks import masks_of
 
 
-class _Context(threading.local):
+class _Context(PerThread):
     """What the calls around the present one have settled."""
 
     is_inside = False
@@ -38,15 +37,6 @@ class _Context(threading.local):
             yield
         finally:
             self.is_inside, self.training = before
-
-    @contextlib.contextmanager
-    def having(self, name: str, value: Any) -> Iterator[None]:
-        before = getattr(self, name)
-        try:
-            setattr(self, name, value)
-            yield
-        finally:
-            setattr(self, name, before)
 
 
 context = _Context()
