@@ -12,8 +12,10 @@ CUDA := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/d
 cuda_in = $(firstword $(foreach major,13 12,$(if \
 	$(wildcard $(1)/lib/*/site-packages/nvidia_cudnn_cu$(major)-*),$(major))))
 # Afterwards, the real cuDNN plans each graph that the tests built, and the real NVRTC compiles
-# each of their kernels for the architectures beside the simulated sm_90.
-SIMULATE := -m tests.cudasim --devices 2 --plan-graphs --architectures 75,80,120
+# each of their kernels for architectures beside the simulated sm_90. Each of those takes a minute.
+ARCHITECTURES := 75
+test-full: ARCHITECTURES := 75,80,120
+SIMULATE = -m tests.cudasim --devices 2 --plan-graphs --architectures $(ARCHITECTURES)
 PYTEST := -m pytest -q -rfEs -n auto --maxprocesses 8 --dist worksteal
 
 .PHONY: compare-keras compare-timm demo test test-full test-cuda13 test-asan test-gpu test-install lint bench bench-convolutions bench-scaling bench-counts bench-gpu bench-gpu-rehearsal clean

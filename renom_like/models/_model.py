@@ -18,6 +18,7 @@ from renom_like.models._built_in import edits_between_steps, runs_users_code
 from renom_like.models._data import Samples
 from renom_like.models._devices import THIS_PROCESS, placed
 from renom_like.models._feed import Feed
+from renom_like.models._interrupts import Unwinding
 from renom_like.models._prepared import step_of
 from renom_like.models._sharing import Alone
 from renom_like.models._sources import ArraySource, IterableSource, Source, comes_in_batches
@@ -97,7 +98,7 @@ class Model(Steps):
         history, progress = History(), Progress(verbose, "train")
         settings = {"verbose": verbose, "epochs": epochs, "steps": feed.steps}
         settings["validates"] = validation is not None
-        with own_metrics(self, "fit") as compiled, placed(self, devices) as where:
+        with Unwinding(), own_metrics(self, "fit") as compiled, placed(self, devices) as where:
             self._try_other_shapes(source, held_out)
             self.history = history
             feeds = {"train": feed, "test": validation}
@@ -127,6 +128,7 @@ class Model(Steps):
         feed = Feed(self._source(x, y, sample_weight, batch_size), _steps("steps", steps))
         settings = {"verbose": verbose, "epochs": 1, "steps": feed.steps}
         with (
+            Unwinding(),
             own_metrics(self, "evaluate") as compiled,
             metrics_turn(self),
             placed(self, devices) as where,
@@ -160,6 +162,7 @@ class Model(Steps):
         feed = Feed(source, _steps("steps", steps))
         settings = {"verbose": verbose, "epochs": 1, "steps": feed.steps}
         with (
+            Unwinding(),
             placed(self, devices) as where,
             _running(
                 where, [Progress(verbose, "predict")], callbacks, settings, predict=feed
@@ -178,7 +181,7 @@ class Model(Steps):
         """One step on these samples. It returns their loss and metrics, as `evaluate` would."""
         self._require_compiled("train_on_batch")
         batch = self._samples(x, y, sample_weight).as_batch(self._class_weights(class_weight))
-        with own_metrics(self, "train_on_batch"), _loops.measuring(self):
+        with Unwinding(), own_metrics(self, "train_on_batch"), _loops.measuring(self):
             step = step_of(self, "train", is_single=True)
             with _loops.stepping(self, step, _loops.training) as run:
                 return _results(as_floats(run(batch)), return_dict)

@@ -21,6 +21,7 @@ REFUSED = {
     "seeded_uniform": "SeededUniform",
     "stream_uniform": "StreamUniform",
     "roi_pool2d": "RoiPool",
+    "checked_by_gradient": "CheckedByGradient",  # which only a training step has
 }
 ROWS = {case.name: case for case in CASES if case.name not in FUSED}
 

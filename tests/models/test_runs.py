@@ -1,15 +1,19 @@
 """Whole runs: they repeat, agree between devices, never wait, can be stopped and do not grow."""
 
+import contextlib
 import gc
+import itertools
 import json
 import signal
 import sys
+import threading
 import weakref
 
 import numpy as np
 import pytest
 
 import renom_like as rm
+from renom_like._mode import mode
 from tests.models.support import Scale, blobs, compiled, fit, mlp, same
 from tests.support import assert_close, convnet, digits, no_garbage_collector, run_python
 
@@ -183,3 +187,42 @@ def test_a_trained_model_and_its_data_are_freed_without_the_garbage_collector():
         del model
         assert references[1]() is None
     assert_close(history.history["loss"], [0])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda model, x, y: model.fit(x, y, verbose=0),
+        lambda model, x, y: model.predict(x, verbose=0),
+        pytest.param(lambda model, x, y: model.evaluate(x, y, verbose=0), marks=pytest.mark.full),
+        pytest.param(lambda model, x, y: model.train_on_batch(x, y), marks=pytest.mark.full),
+    ],
+    ids=["fit", "predict", "evaluate", "train_on_batch"],
+)
+def test_ctrl_c_as_any_block_begins_or_ends_leaves_nothing_set(ctrl_c, call):
+    model, x, y = rm.Sequential([rm.Dense(2)]), np.ones((2, 3)), np.arange(2)
+    model.compile("sgd", "softmax_cross_entropy")
+    call(model, x, y)
+
+    def interrupt(frame, event, argument):
+        """Python looks for signals as a function begins, and after a call of compiled code."""
+        is_due = event in ("call", "c_return") and frame.f_globals is vars(contextlib)
+        if is_due and next(events) == moment:
+            raise KeyboardInterrupt
+
+    for moment in itertools.count():
+        events = itertools.count()
+        try:
+            sys.setprofile(interrupt)
+            call(model, x, y)
+            break
+        except KeyboardInterrupt:
+            assert not any(each.auto_update or each.inference for each in model.iter_models())
+            assert mode.recording and not (mode.trace or mode.in_loop or mode.is_training)
+            other = threading.Thread(target=model.evaluate, args=(x, y, 2, 0), daemon=True)
+            other.start()
+            other.join(60)
+            assert not other.is_alive(), moment
+        finally:
+            sys.setprofile(None)
+    assert moment > 20 and next(events) <= moment

@@ -145,8 +145,8 @@ def test_threads_take_several_turns_and_index_in_64_bits(gpu, monkeypatch):
     check_softmax((301, 3))
     x = rm.GPUValue(normal(301, 3))
     monkeypatch.setattr(_kernel, "NARROW_INDEX_LIMIT", 0)
-    sums = rm.layers._lrn.Response.of(5, 1, 1, 1).window_sum(x)
-    assert_close(sums, np.tile(x.new_array().sum(1, keepdims=True), 3))
+    roots = rm.layers._lrn.Response.of(5, 1, 1, 1).roots(x)
+    assert_close(roots, np.tile(np.sqrt(1 + (x.new_array() ** 2).sum(1, keepdims=True)), 3))
 
 
 def test_lrn_does_not_divide_a_by_n_on_any_route(route):

@@ -2,8 +2,11 @@ import numpy as np
 from scipy import special
 
 import renom_like as rm
+from renom_like.core._op import constant
 from renom_like.layers._distances import LogCosh
 from renom_like.layers._loss import loss_of
+from renom_like.layers._marked_targets import _CheckedByGradient
+from renom_like.layers._ranges import NOT_NEGATIVE
 from renom_like.metrics._confusion import Above
 from renom_like.metrics._means import BinaryHits
 from renom_like.models._terms import Focus
@@ -82,6 +85,12 @@ CASES = [
     ),
     case("cross_entropy", lambda x, y: -special.xlogy(y, x + 1e-8), divided=False, output=positive),
     OpCase("log_cosh", LogCosh, lambda d: np.log(np.cosh(d)), [(normal(3, 4),)]),
+    OpCase(
+        "checked_by_gradient",
+        lambda x, y: _CheckedByGradient._apply(x, constant(y), allowed=NOT_NEGATIVE),
+        lambda x, y: x,
+        [(normal(3, 4), np.ones((3, 4), np.int32))],
+    ),
     OpCase("focus", Focus, np.power, [(positive(3, 4), 0.5), (positive(3), 2.0)]),
     OpCase(
         "above",
