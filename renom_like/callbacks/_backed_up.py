@@ -14,7 +14,8 @@ from renom_like.callbacks._base import Callback
 from renom_like.callbacks._beginnings import Beginning, Scalars
 from renom_like.callbacks._recipe import as_text
 from renom_like.core._node import Node, Variable
-from renom_like.layers._base import Layer, found_in
+from renom_like.layers._base import Layer
+from renom_like.layers._holders import found_in
 from renom_like.saving import plain_attributes
 
 Entry = dict[str, Any]

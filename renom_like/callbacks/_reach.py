@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 
 from renom_like import _random
+from renom_like._parts import attributes_of, items_of
 from renom_like._registry import Configurable, is_ours
 from renom_like.callbacks._base import Callback
 from renom_like.layers._base import Layer
-from renom_like.layers._holders import MOST_SEARCHED, PLAIN, attributes_of, items_of
+from renom_like.layers._holders import MOST_SEARCHED, PLAIN
 from renom_like.optimizer._base import Optimizer
 
 # The generators that a script has without making one.

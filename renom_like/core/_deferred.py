@@ -165,7 +165,7 @@ class DeferredTrace(Trace):
         while steps:
             (op, operands, settings, output, _), recording = steps.pop()
             operands = tuple(map(self._as_real, operands))
-            with mode.set(recording=recording), mode.within(None, "calls"):
+            with mode.set(recording=recording), mode.having("calls", None):
                 real = _mixed.running_in(self._narrow, op._apply)(*operands, **settings)
             if real is not None:
                 self._make_real(output, real)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from renom_like._mode import mode as mode
+from renom_like._mode import mode
 from renom_like.errors import TraceError
 
 NO_VALUES = (

@@ -14,7 +14,8 @@ import numpy as np
 from renom_like import _changes
 from renom_like.core._node import Node
 from renom_like.cuda._switches import current_device, use_device
-from renom_like.layers._base import Layer, found_in
+from renom_like.layers._base import Layer
+from renom_like.layers._holders import found_in
 from renom_like.layers._replicas import copy_on
 from renom_like.saving._closures import held_by
 from renom_like.saving._sizing import is_unbuilt

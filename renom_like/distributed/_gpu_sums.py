@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from renom_like import _dtypes
+from renom_like.core._node import transferred
 from renom_like.cuda import _constants as c
 from renom_like.cuda import _driver, _loader, _nccl
 from renom_like.cuda._copies import copies_arrive
@@ -26,7 +27,6 @@ from renom_like.cuda.gpuvalue import GPUValue
 from renom_like.distributed._group import Member
 from renom_like.distributed._world import World
 from renom_like.errors import CudaError, CudaUnavailableError
-from renom_like.layers._replicas import transferred
 
 _TYPES = {_dtypes.FLOAT32: c.ncclFloat32, _dtypes.FLOAT64: c.ncclFloat64}
 _NO_DIRECT_COPIES = "NCCL_P2P_DISABLE=1 in the environment has NCCL do without direct copies."

@@ -12,14 +12,13 @@ from renom_like import _nests, _random
 from renom_like._mode import mode
 from renom_like.core import _arrays
 from renom_like.core._deferred import DeferredTrace
-from renom_like.core._node import Node
+from renom_like.core._node import Node, transferred
 from renom_like.cuda._switches import current_device
 from renom_like.cuda.gpuvalue import GPUValue
 from renom_like.distributed._copies import statistics_of
 from renom_like.distributed._group import Member
 from renom_like.layers._base import Layer
 from renom_like.layers._labels import IGNORED, count_labels
-from renom_like.layers._replicas import transferred
 
 
 def least_rows(model: Layer) -> int:

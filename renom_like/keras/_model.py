@@ -15,7 +15,7 @@ import numpy as np
 from renom_like import _nests, models
 from renom_like._initializers import is_blank
 from renom_like._mode import mode
-from renom_like._paths import local_path
+from renom_like._paths import FilePath, local_path
 from renom_like._registry import is_ours
 from renom_like.core._node import Node
 from renom_like.errors import ShapeError
@@ -38,8 +38,6 @@ from renom_like.keras._symbolic import (
     tensors_in,
 )
 from renom_like.models._broadcasts import refusing_broadcasts
-
-Path = str | os.PathLike[str]
 
 
 class Wiring(NamedTuple):
@@ -363,7 +361,7 @@ class Model(Layer, models.Model):
 
     # Files
 
-    def save(self, filepath: Path, overwrite: bool = True, zipped: Any = None) -> None:  # type: ignore[override]
+    def save(self, filepath: FilePath, overwrite: bool = True, zipped: Any = None) -> None:  # type: ignore[override]
         """Write all that `keras.models.load_model` needs, in this library's format."""
         refuse("save", zipped=zipped)
         refuse_hdf5(filepath)
@@ -371,14 +369,14 @@ class Model(Layer, models.Model):
         super().save(filepath)
 
     def save_weights(
-        self, filepath: Path, overwrite: bool = True, max_shard_size: Any = None
+        self, filepath: FilePath, overwrite: bool = True, max_shard_size: Any = None
     ) -> None:
         """Write the weights alone, in this library's format."""
         refuse("save_weights", max_shard_size=max_shard_size)
         _check_overwriting(filepath, overwrite)
         super().save_weights(filepath)
 
-    def load_weights(self, filepath: Path, skip_mismatch: bool = False, **kwargs: Any) -> None:
+    def load_weights(self, filepath: FilePath, skip_mismatch: bool = False, **kwargs: Any) -> None:
         """Take the weights from a file of either kind. After an error, nothing has changed."""
         refuse("load_weights", skip_mismatch=skip_mismatch, **kwargs)
         try:
@@ -391,7 +389,7 @@ class Model(Layer, models.Model):
             ) from None
 
 
-def refuse_hdf5(filepath: Path) -> None:
+def refuse_hdf5(filepath: FilePath) -> None:
     if os.fspath(filepath).lower().endswith((".h5", ".hdf5")):
         raise ValueError(
             f'A whole model cannot be saved as HDF5. End the name in ".keras", not as in '
@@ -406,7 +404,7 @@ def require_distinct_names(layers: list[Any]) -> None:
             raise ValueError(f"Two of the model's layers have the name {layer.name!r}. Rename one.")
 
 
-def _check_overwriting(filepath: Path, overwrite: bool) -> None:
+def _check_overwriting(filepath: FilePath, overwrite: bool) -> None:
     if not overwrite and local_path(filepath).exists():
         raise FileExistsError(f"{filepath} exists, and overwrite is False.")
 

@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from renom_like import models as _models
+from renom_like._paths import FilePath
 from renom_like.keras import _lookup, activations, losses, metrics, ops
-from renom_like.keras._model import Model, Path
+from renom_like.keras._model import Model
 from renom_like.keras._variable import Variable
 from renom_like.saving._values import KERAS_FUNCTIONS
 
@@ -49,7 +50,7 @@ def register_keras_serializable(
 
 
 def load_model(
-    filepath: Path,
+    filepath: FilePath,
     custom_objects: Mapping[str, Any] | None = None,
     compile: bool = True,
     safe_mode: bool = True,
@@ -60,17 +61,21 @@ def load_model(
     return _models.load_model(filepath, {**known, **_registered, **(custom_objects or {})}, compile)
 
 
-def save_model(model: Model, filepath: Path, overwrite: bool = True, zipped: Any = None) -> None:
+def save_model(
+    model: Model, filepath: FilePath, overwrite: bool = True, zipped: Any = None
+) -> None:
     """`model.save`."""
     model.save(filepath, overwrite, zipped)
 
 
-def save_weights(model: Model, filepath: Path, overwrite: bool = True, **kwargs: Any) -> None:
+def save_weights(model: Model, filepath: FilePath, overwrite: bool = True, **kwargs: Any) -> None:
     """`model.save_weights`."""
     model.save_weights(filepath, overwrite, **kwargs)
 
 
-def load_weights(model: Model, filepath: Path, skip_mismatch: bool = False, **kwargs: Any) -> None:
+def load_weights(
+    model: Model, filepath: FilePath, skip_mismatch: bool = False, **kwargs: Any
+) -> None:
     """`model.load_weights`."""
     model.load_weights(filepath, skip_mismatch, **kwargs)
 

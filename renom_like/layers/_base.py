@@ -27,7 +27,6 @@ from renom_like.cuda._switches import use_device
 from renom_like.errors import ShapeError
 from renom_like.layers._freezing import freezing
 from renom_like.layers._holders import PLAIN, Indirect, found_among
-from renom_like.layers._holders import found_in as found_in
 from renom_like.layers._inference import call_outermost
 from renom_like.layers._params import Params
 from renom_like.layers._replicas import ATTRIBUTE, Replicable

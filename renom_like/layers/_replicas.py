@@ -8,8 +8,7 @@ from typing import Any
 
 from renom_like.core import _arrays
 from renom_like.core._grads import Grads
-from renom_like.core._node import Node, Variable, array_of
-from renom_like.core._node import transferred as transferred
+from renom_like.core._node import Node, Variable, array_of, transferred
 from renom_like.cuda._device import Device, checked_device_id, devices_in_use, get_device
 from renom_like.cuda._switches import is_cuda_active
 from renom_like.errors import ShapeError

@@ -15,10 +15,11 @@ from typing import Any
 
 import numpy as np
 
+from renom_like._parts import attributes_of
 from renom_like._registry import is_ours
 from renom_like.core._node import Node
 from renom_like.cuda.gpuvalue import GPUValue
-from renom_like.layers._holders import MOST_SEARCHED, PLAIN, attributes_of
+from renom_like.layers._holders import MOST_SEARCHED, PLAIN
 from renom_like.layers._params import Params
 
 # Attributes that no step's code reads, or that steps and passes keep for themselves.

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from renom_like import _changes
+from renom_like._mode import mode
 from renom_like.callbacks._base import CallbackList, Logs, as_floats
 from renom_like.core._node import Node
-from renom_like.core._trace import mode
 from renom_like.errors import LabelError, ShapeError
 from renom_like.layers._base import Layer, name_of
 from renom_like.metrics import Metric

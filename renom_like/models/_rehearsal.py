@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from renom_like._parts import attributes_of
 from renom_like._registry import is_ours
 from renom_like.core._backward import Exchange
 from renom_like.core._grads import Grads
 from renom_like.core._node import Node
 from renom_like.layers._base import Layer
-from renom_like.layers._holders import attributes_of
 from renom_like.metrics import Metric
 from renom_like.models._contents import contents_of, held_by, is_large
 from renom_like.optimizer._base import Optimizer

@@ -12,7 +12,8 @@ from renom_like.core._arrays import Placeholder
 from renom_like.core._node import Node, Variable
 from renom_like.core._trace import Trace
 from renom_like.errors import TraceError
-from renom_like.layers._base import Layer, found_in, name_of
+from renom_like.layers._base import Layer, name_of
+from renom_like.layers._holders import found_in
 from renom_like.models._data import input_node
 
 Row = tuple[str, str, str]

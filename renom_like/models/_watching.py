@@ -8,7 +8,8 @@ from typing import Any
 from renom_like._registry import is_ours
 from renom_like.core._node import Node
 from renom_like.distributed._copies import is_plain
-from renom_like.layers._base import Layer, found_in
+from renom_like.layers._base import Layer
+from renom_like.layers._holders import found_in
 from renom_like.metrics import Metric
 from renom_like.models._contents import Snapshot, contents_of, held_by, is_large, is_read
 from renom_like.models._totals import _SUMS as SUMS

@@ -17,7 +17,8 @@ from renom_like._registry import is_ours
 from renom_like.core._arrays import Placeholder
 from renom_like.core._node import Node, Variable
 from renom_like.cuda.gpuvalue import GPUValue
-from renom_like.layers._base import Layer, found_in
+from renom_like.layers._base import Layer
+from renom_like.layers._holders import found_in
 from renom_like.layers._recurrent import RecurrentStep
 from renom_like.optimizer._base import Optimizer
 

@@ -12,7 +12,8 @@ from renom_like import _parts
 from renom_like._functions import FUNCTIONS
 from renom_like.core._node import Variable
 from renom_like.errors import FileFormatError
-from renom_like.layers._base import Layer, found_in
+from renom_like.layers._base import Layer
+from renom_like.layers._holders import found_in
 
 
 def held_by(function: Any) -> Iterator[Any]:

@@ -23,7 +23,8 @@ from renom_like._window import Window
 from renom_like.core import _arrays
 from renom_like.core._node import Node, Variable, array_of
 from renom_like.cuda.gpuvalue import GPUValue
-from renom_like.layers._base import Function, Layer, found_in
+from renom_like.layers._base import Function, Layer
+from renom_like.layers._holders import found_in
 from renom_like.saving import _attributes, _generators
 from renom_like.saving._closures import code_name
 from renom_like.saving._members import OTHER_WAY, contents_to_save, made_by

@@ -12,8 +12,8 @@ from renom_like._parts import renumbered
 from renom_like._registry import is_ours
 from renom_like.core._node import Variable
 from renom_like.errors import FileFormatError
-from renom_like.layers._base import Layer, found_in
-from renom_like.layers._holders import Indirect
+from renom_like.layers._base import Layer
+from renom_like.layers._holders import Indirect, found_in
 from renom_like.optimizer._base import Optimizer
 from renom_like.saving._attributes import OPTIMIZERS_OWN, holds_arrays, is_plain, is_settable
 from renom_like.saving._records import with_losses

@@ -7,7 +7,8 @@ from typing import Any, NotRequired, TypedDict
 
 from renom_like._layout import Shape
 from renom_like._registry import is_ours, shapes_of
-from renom_like.layers._base import Layer, found_in, paths_from
+from renom_like.layers._base import Layer, paths_from
+from renom_like.layers._holders import found_in
 from renom_like.layers._replicas import ATTRIBUTE
 from renom_like.saving._attributes import is_plain
 
