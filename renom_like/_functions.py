@@ -7,8 +7,6 @@ from typing import Any
 
 from renom_like import _parts
 
-FUNCTIONS = (types.FunctionType, types.MethodType, functools.partial)
-
 
 def blank_function(made: Any, names: Any) -> Any:
     """A function with the same code, and cells of its own for these names."""

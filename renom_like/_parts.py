@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-CODE = (type, types.ModuleType, types.FunctionType, types.MethodType, functools.partial)
+FUNCTIONS = (types.FunctionType, types.MethodType, functools.partial)
+CODE = (type, types.ModuleType, *FUNCTIONS)
 # Our own objects say for themselves what they hold. The others lead to the whole process.
 _CLOSED = ("renom_like", "logging", "threading", "multiprocessing", "concurrent", "asyncio")
 # A layer's parameters are listed by that layer alone.
@@ -98,19 +99,30 @@ def is_plain_object(value: Any) -> bool:
     return plain_base(kind) is not None
 
 
+def closure_of(function: types.FunctionType) -> dict[str, Any]:
+    """The variables that a function takes from the code around it, if they have values yet."""
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
+
+
+def bound_to(function: Any) -> dict[str, Any]:
+    """A function's closure and defaults, a method's object, or a partial's arguments."""
+    if isinstance(function, functools.partial):
+        return {"func": function.func, "args": function.args, "keywords": function.keywords}
+    if isinstance(function, types.MethodType):
+        return {"__self__": function.__self__}
+    defaults = {"__defaults__": function.__defaults__, "__kwdefaults__": function.__kwdefaults__}
+    return closure_of(function) | {name: each for name, each in defaults.items() if each}
+
+
 def state_of(value: Any) -> dict[str, Any]:
-    """A plain object's attributes; or what a function holds besides its code."""
-    if isinstance(value, functools.partial):
-        return {"func": value.func, "args": value.args, "keywords": value.keywords}
-    if isinstance(value, types.MethodType):
-        return {"__self__": value.__self__}
-    if isinstance(value, types.FunctionType):
-        if "<locals>" not in value.__qualname__:
-            return {}
-        cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
-        held = {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
-        defaults = {"__defaults__": value.__defaults__, "__kwdefaults__": value.__kwdefaults__}
-        return held | {name: each for name, each in defaults.items() if each}
+    """A plain object's attributes, or the data that is `bound_to` a function.
+
+    A function that was defined at the top of a module or of a class has none.
+    """
+    if isinstance(value, FUNCTIONS):
+        is_global = isinstance(value, types.FunctionType) and "<locals>" not in value.__qualname__
+        return {} if is_global else bound_to(value)
     if isinstance(value, dict) and type(value).__dictoffset__ and vars(value) is value:
         return {OWN_DICT: None}
     factory = {"default_factory": value.default_factory} if isinstance(value, defaultdict) else {}

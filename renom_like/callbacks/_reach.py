@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from renom_like import _random
-from renom_like._parts import attributes_of, items_of
+from renom_like._parts import attributes_of, closure_of, items_of
 from renom_like._registry import Configurable, is_ours
 from renom_like.callbacks._base import Callback
 from renom_like.layers._base import Layer
@@ -107,16 +107,6 @@ def _named_by(value: Any) -> Iterator[tuple[Any, Any]]:
             yield from (pair for pair in vars(base).items() if pair[0] not in _CONSTRUCTORS)
     elif users_bases(kind):
         yield "class", kind
-
-
-def closure_of(function: types.FunctionType) -> dict[str, Any]:
-    found = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        try:
-            found[name] = cell.cell_contents
-        except ValueError:  # it has no value yet
-            continue
-    return found
 
 
 def _globals_of(code: types.CodeType, scope: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from renom_like._parts import closure_of
 from renom_like._registry import Configurable
-from renom_like.callbacks._reach import closure_of, is_users, own_attributes
+from renom_like.callbacks._reach import is_users, own_attributes
 from renom_like.core._node import Node, Variable
 from renom_like.layers._base import Function, Layer, name_of
 from renom_like.metrics import Metric

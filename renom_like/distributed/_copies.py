@@ -12,12 +12,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from renom_like import _changes
+from renom_like._functions import blank_function, fill_function
+from renom_like._parts import bound_to
 from renom_like.core._node import Node
 from renom_like.cuda._switches import current_device, use_device
 from renom_like.layers._base import Layer
 from renom_like.layers._holders import found_in
 from renom_like.layers._replicas import copy_on
-from renom_like.saving._closures import held_by
 from renom_like.saving._sizing import is_unbuilt
 
 L = TypeVar("L", bound=Layer)
@@ -59,32 +60,26 @@ def _attributes(model: Layer, kinds: Any) -> list[Any]:
 def _copied_with_closures(model: L, made: dict[int, Any]) -> L:
     """`deepcopy` shares functions. Here, one that holds parts of the model gets the replica's."""
     own = {id(each) for each in [*model.iter_models(), *model._parameters(with_statistics=True)]}
-    cells: list[tuple[types.CellType, Any]] = []
 
     def holds_parts(value: Any) -> bool:
         return any(id(each) in own for _, each in found_in("", value, (Layer, Node)))
 
-    def replicated(value: Any) -> Any:
+    def replicated(value: Any, name: str = "") -> Any:
+        if name == "__defaults__":
+            return tuple(map(replicated, value))
+        if name == "__kwdefaults__":
+            return {key: replicated(each) for key, each in value.items()}
         return copy.deepcopy(value, made) if holds_parts(value) else value
 
-    def cell_for(cell: types.CellType) -> types.CellType:
-        if cell == types.CellType() or not holds_parts(cell.cell_contents):
-            return cell
-        cells.append((types.CellType(), cell.cell_contents))
-        return cells[-1][0]
-
-    found = _attributes(model, types.FunctionType)
-    functions = {id(each): each for each in found if holds_parts(list(held_by(each)))}
-    for key, old in functions.items():
-        closure = tuple(map(cell_for, old.__closure__ or ()))
-        made[key] = types.FunctionType(old.__code__, old.__globals__, closure=closure)
+    bound = {
+        function: {name: each for name, each in bound_to(function).items() if holds_parts(each)}
+        for function in _attributes(model, types.FunctionType)
+    }
+    bound = {function: values for function, values in bound.items() if values}
+    made |= {id(function): blank_function(function, values) for function, values in bound.items()}
     replica = copy.deepcopy(model, made)
-    for cell, contents in cells:
-        cell.cell_contents = replicated(contents)
-    for key, old in functions.items():
-        made[key].__defaults__ = tuple(map(replicated, old.__defaults__ or ()))
-        made[key].__kwdefaults__ = {k: replicated(v) for k, v in (old.__kwdefaults__ or {}).items()}
-        vars(made[key]).update(vars(old))
+    for function, values in bound.items():
+        fill_function(made[id(function)], {name: replicated(v, name) for name, v in values.items()})
     return replica
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from renom_like._parts import attributes_of
+from renom_like._parts import attributes_of, bound_to, closure_of
 from renom_like._registry import is_ours
 from renom_like.core._node import Node
 from renom_like.cuda.gpuvalue import GPUValue
@@ -51,12 +51,11 @@ def held_by(value: Any) -> list[Any]:
     if isinstance(value, np.ndarray):
         return list(value.flat) if value.dtype == object else []
     if isinstance(value, functools.partial):
-        return [value.func, value.args, value.keywords]
+        return list(bound_to(value).values())
     if isinstance(value, types.MethodType):
         return [value.__func__, value.__self__]
     if isinstance(value, types.FunctionType):
-        cells = value.__closure__ or () if is_ours(value) else ()
-        return [cell.cell_contents for cell in cells if cell != types.CellType()]
+        return list(closure_of(value).values()) if is_ours(value) else []
     if isinstance(value, GPUValue):
         return []
     if isinstance(value, type) or not (is_ours(type(value)) or hasattr(value, "_origin")):

@@ -1,7 +1,5 @@
 """The functions among a model's attributes: which code they have, and which weights they hide."""
 
-import contextlib
-import functools
 import inspect
 import types
 import zlib
@@ -9,23 +7,11 @@ from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 from renom_like import _parts
-from renom_like._functions import FUNCTIONS
+from renom_like._parts import FUNCTIONS
 from renom_like.core._node import Variable
 from renom_like.errors import FileFormatError
 from renom_like.layers._base import Layer
 from renom_like.layers._holders import found_in
-
-
-def held_by(function: Any) -> Iterator[Any]:
-    if isinstance(function, functools.partial):
-        yield function.func, function.args, function.keywords
-    elif isinstance(function, types.MethodType):
-        yield function.__self__
-    else:
-        yield function.__defaults__, function.__kwdefaults__
-        for cell in function.__closure__ or ():
-            with contextlib.suppress(ValueError):  # a variable that is not set yet
-                yield cell.cell_contents
 
 
 def refuse_hidden_weights(layers: Sequence[tuple[str, Layer]]) -> None:
@@ -34,7 +20,7 @@ def refuse_hidden_weights(layers: Sequence[tuple[str, Layer]]) -> None:
     tree = {id(layer) for _, layer in layers}
     for path, layer in layers:
         for name, function in layer._attributes_of(FUNCTIONS):
-            for _, held in found_in(name, list(held_by(function)), (Layer, Variable)):
+            for _, held in found_in(name, _parts.bound_to(function), (Layer, Variable)):
                 # A model around these layers is not theirs to save.
                 if isinstance(held, Layer) and any(id(m) in tree for m in held.iter_models()):
                     continue

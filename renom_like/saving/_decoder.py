@@ -19,7 +19,8 @@ from typing import Any
 import numpy as np
 
 from renom_like import _dtypes, _parts
-from renom_like._functions import FUNCTIONS, blank_function, fill_function
+from renom_like._functions import blank_function, fill_function
+from renom_like._parts import FUNCTIONS
 from renom_like._registry import BUILT_IN, Configurable, frozen, is_ours
 from renom_like._window import Window
 from renom_like.core import _arrays

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from renom_like import _parts
-from renom_like._functions import FUNCTIONS
 from renom_like._initializers import Initializer
+from renom_like._parts import FUNCTIONS
 from renom_like._registry import Configurable, is_ours
 from renom_like._window import Window
 from renom_like.core import _arrays
