@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from renom_like._registry import is_ours
-from renom_like.callbacks import _reach
+from renom_like.callbacks import _random_states
 from renom_like.callbacks._base import Callback
 from renom_like.callbacks._beginnings import Beginning, Scalars
+from renom_like.callbacks._reach import own_attributes, reached_from
 from renom_like.callbacks._recipe import as_text
 from renom_like.core._node import Node, Variable
 from renom_like.layers._base import Layer
@@ -35,7 +36,7 @@ class BackedUp:
         is_users = not is_ours(type(callback))
         self._scalars = Scalars(callback if is_users else None)
         # What leads to the user's code: the callback, or the functions that it was given.
-        functions = {k: v for k, v in _reach.own_attributes(callback).items() if callable(v)}
+        functions = {k: v for k, v in own_attributes(callback).items() if callable(v)}
         self._code = callback if is_users else functions
 
     def entry(self) -> Entry:
@@ -45,15 +46,15 @@ class BackedUp:
             "state": self.callback._state(),
             "scalars": self._scalars.changed(),
             "weights": {path: each.as_ndarray() for path, each in self._weights().items()},
-            "generators": _reach.states_of(_reach.generators_of(self._code)),
+            "generators": _random_states.states_of(_random_states.generators_of(self._code)),
         }
 
     def _weights(self) -> dict[str, Node]:
         """Its Variables and those of its own models, such as an average of the trained one."""
         found: dict[str, Node] = {}
-        for path, each in found_in("", _reach.own_attributes(self._code), Layer):
+        for path, each in found_in("", own_attributes(self._code), Layer):
             found |= {f"{path}.{k}": w for k, w in enumerate(each._parameters(True))}
-        reached = _reach.reached_from(self._code, through_code=True)
+        reached = reached_from(self._code, through_code=True)
         found |= {path: each for path, each in reached if isinstance(each, Variable)}
         trained = set(map(id, self.callback.model._parameters(True))) if found else ()
         return {path: each for path, each in found.items() if id(each) not in trained}
@@ -100,7 +101,9 @@ class BackedUp:
                     "Make them in its constructor or in on_train_begin.",
                     stacklevel=2,
                 )
-        _reach.set_states(_reach.generators_of(self._code), entry.get("generators", {}))
+        _random_states.set_states(
+            _random_states.generators_of(self._code), entry.get("generators", {})
+        )
 
     def close(self, may_go_on: bool) -> None:
         self._settings.close(may_go_on)

@@ -6,10 +6,11 @@ from typing import Any
 
 from renom_like import saving
 from renom_like._paths import FilePath, local_path
-from renom_like.callbacks import _backup_file, _reach, _recipe
+from renom_like.callbacks import _backup_file, _random_states, _recipe
 from renom_like.callbacks._backed_up import BackedUp, Entry, paired
 from renom_like.callbacks._base import Callback, as_floats, frequency, numbers_in
 from renom_like.callbacks._beginnings import Beginning, Scalars
+from renom_like.callbacks._reach import reached_from
 from renom_like.callbacks._stages import Stage
 from renom_like.errors import FileFormatError, ShapeError
 from renom_like.metrics import Metric
@@ -164,13 +165,13 @@ class _Backup:
         for member, entry in paired(self._callbacks, _entries(state)):
             member.restore(entry)
         of_ranks, rank = state.get("generators") or [_first_generators(state)], run.callbacks.rank
-        _reach.set_states(_reach.GLOBAL, of_ranks[0])
+        _random_states.set_states(_random_states.GLOBAL, of_ranks[0])
         if rank < len(of_ranks):
-            _reach.set_states(_reach.with_global(model), of_ranks[rank])
+            _random_states.set_states(_random_states.with_global(model), of_ranks[rank])
 
     def save(self, epoch_logs: Any) -> None:
         run, model = self._run, self._model
-        own = _reach.states_of(_reach.with_global(model))
+        own = _random_states.states_of(_random_states.with_global(model))
         generators = run.callbacks.gather("makes a backup", own)
         if not self.writes:
             return
@@ -195,7 +196,7 @@ class _Backup:
 
     def _inner_metrics(self) -> list[Metric]:
         """Those that other metrics hold."""
-        reached = (pair for each in self._model.metrics for pair in _reach.reached_from(each))
+        reached = (pair for each in self._model.metrics for pair in reached_from(each))
         return [each for path, each in reached if path and isinstance(each, Metric)]
 
     def close(self, is_kept: bool) -> None:

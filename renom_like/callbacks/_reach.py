@@ -4,16 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
-import random
 import sysconfig
 import types
 from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
-from renom_like import _random
 from renom_like._parts import attributes_of, closure_of, items_of
 from renom_like._registry import Configurable, is_ours
 from renom_like.callbacks._base import Callback
@@ -21,12 +17,6 @@ from renom_like.layers._base import Layer
 from renom_like.layers._holders import MOST_SEARCHED, PLAIN
 from renom_like.optimizer._base import Optimizer
 
-# The generators that a script has without making one.
-GLOBAL: dict[str, Any] = {
-    "numpy": np.random.normal.__self__,  # type: ignore[attr-defined]
-    "python": random.random.__self__,  # type: ignore[attr-defined]
-    "stream": _random,
-}
 _MOST_OBJECTS = 100_000
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 # These have run by the time that training does.
@@ -126,59 +116,3 @@ def _globals_of(code: types.CodeType, scope: Mapping[str, Any]) -> Iterator[tupl
             elif id(value) not in seen:
                 seen.add(id(value))
                 scopes.append(vars(value))
-
-
-def is_generator(value: Any) -> bool:
-    kinds = np.random.Generator, np.random.RandomState, random.Random, _random.OwnStream
-    return isinstance(value, kinds) and not isinstance(value, random.SystemRandom)
-
-
-def generators_of(root: Any) -> dict[str, Any]:
-    """The random generators that it holds or names."""
-    return {
-        path: each for path, each in reached_from(root, through_code=True) if is_generator(each)
-    }
-
-
-def with_global(root: Any) -> dict[str, Any]:
-    """The global generators, and then its own."""
-    own = generators_of(root).items()
-    return GLOBAL | {f"own.{path}": each for path, each in own if each not in GLOBAL.values()}
-
-
-def state_of(generator: Any) -> Any:
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    if isinstance(generator, np.random.RandomState):
-        return generator.get_state(legacy=False)
-    return _random.position() if generator is _random else generator.getstate()
-
-
-def states_of(generators: Mapping[str, Any]) -> dict[str, Any]:
-    return {path: state_of(each) for path, each in generators.items()}
-
-
-def set_states(generators: Mapping[str, Any], states: Mapping[str, Any]) -> None:
-    for path in generators.keys() & states.keys():
-        generator, state = generators[path], states[path]
-        if isinstance(generator, np.random.Generator):
-            generator.bit_generator.state = state
-        elif isinstance(generator, np.random.RandomState):
-            generator.set_state(state)
-        elif generator is _random:
-            _random.go_to(*state)
-        else:
-            generator.setstate(state)
-
-
-def moved(before: Mapping[str, Any], after: Mapping[str, Any]) -> set[str]:
-    """The paths whose states differ."""
-    return {path for path in before if not _is_same(before[path], after.get(path))}
-
-
-def _is_same(first: Any, second: Any) -> bool:
-    if isinstance(first, dict) and isinstance(second, dict):
-        return all(_is_same(each, second.get(key)) for key, each in first.items())
-    if isinstance(first, np.ndarray):
-        return np.array_equal(first, second)
-    return bool(first == second)

@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 
 from renom_like.callbacks import _backup_file
 from renom_like.callbacks._beginnings import notes_on
-from renom_like.callbacks._reach import GLOBAL, state_of
+from renom_like.callbacks._random_states import GLOBAL
 from renom_like.callbacks._recipe import Recipe, as_text, checksum
+from renom_like.saving._generators import state_of
 
 
 class Marks(NamedTuple):

@@ -9,12 +9,13 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from renom_like.callbacks import _reach
+from renom_like.callbacks import _random_states
+from renom_like.callbacks._reach import reached_from
 from renom_like.cuda._switches import cuGetDevice, is_cuda_active, use_cuda, use_device
 from renom_like.models._journal import Journal
 from renom_like.models._sources import Reader, Source
 
-_NUMPY = id(_reach.GLOBAL["numpy"])
+_NUMPY = id(_random_states.GLOBAL["numpy"])
 _NOTHING = contextlib.nullcontext()
 
 
@@ -139,11 +140,12 @@ class Feed:
         data = self.source.data
         if not self._is_searched:
             self._is_searched = True
-            self._by_source.update(map(id, _reach.generators_of(data).values()))
+            self._by_source.update(map(id, _random_states.generators_of(data).values()))
             self._by_source.update([id(data)] * (data is not None))
             for consumer in self.consumers:
-                reached = (each for _, each in _reach.reached_from(consumer, through_code=True))
-                self._by_steps.update(id(e) for e in reached if e is data or _reach.is_generator(e))
+                reached = (each for _, each in reached_from(consumer, through_code=True))
+                shared = (e for e in reached if e is data or _random_states.is_generator(e))
+                self._by_steps.update(map(id, shared))
         return self._by_steps.isdisjoint(self._by_source)
 
     def _fetch(self, done: int, beside: set[int] | None = None) -> Any:
@@ -173,7 +175,7 @@ class Feed:
 @contextlib.contextmanager
 def _noting_draws(drawn: set[int]) -> Iterator[None]:
     """Add the ids of the global generators that this block draws from."""
-    before = _reach.states_of(_reach.GLOBAL)
+    before = _random_states.states_of(_random_states.GLOBAL)
     yield
-    names = _reach.moved(before, _reach.states_of(_reach.GLOBAL))
-    drawn.update(id(_reach.GLOBAL[name]) for name in names)
+    names = _random_states.moved(before, _random_states.states_of(_random_states.GLOBAL))
+    drawn.update(id(_random_states.GLOBAL[name]) for name in names)

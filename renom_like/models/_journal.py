@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from renom_like.callbacks import _reach
+from renom_like.callbacks import _random_states
 from renom_like.callbacks._beginnings import Beginning, Scalars, notes_on
+from renom_like.callbacks._reach import reached_from
 from renom_like.callbacks._recipe import Recipe, as_text, checksum, is_order
 from renom_like.models._sources import ArraySource, Reader, Source
 
@@ -29,7 +30,7 @@ class Journal(Reader):
         super().__init__(source)
         self._entries: list[list[Any]] = []
         self._limit = _MOST_STATES
-        self._generators = _reach.with_global(source.data)
+        self._generators = _random_states.with_global(source.data)
         # Each generator as the source's latest draw left it.
         self._left: dict[str, Any] = {}
         self._scalars = Scalars(source.data)
@@ -59,11 +60,11 @@ class Journal(Reader):
     def _watched(self, method: str, beside: Any) -> tuple[Any, dict[str, Any]]:
         """Its result, and the states that it drew from, if its last draw had not left them."""
         own = {path: g for path, g in self._generators.items() if not beside or id(g) not in beside}
-        before = _reach.states_of(own)
+        before = _random_states.states_of(own)
         result = super().__call__(method)
-        after = _reach.states_of(own)
-        drawn = _reach.moved(before, after)
-        needed = drawn & _reach.moved(before, self._left) if method == "next" else drawn
+        after = _random_states.states_of(own)
+        drawn = _random_states.moved(before, after)
+        needed = drawn & _random_states.moved(before, self._left) if method == "next" else drawn
         self._left |= {path: after[path] for path in drawn}
         self._has_drawn = bool(drawn)
         return result, {path: before[path] for path in needed}
@@ -102,7 +103,7 @@ class Journal(Reader):
             "journal": self._entries,
             "at_opening": self._at_opening,
             "attributes": self._attributes(),
-            "generators": _reach.states_of(self._generators),
+            "generators": _random_states.states_of(self._generators),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -112,14 +113,14 @@ class Journal(Reader):
             self._at_opening = state.get("at_opening", {})
             self._replay(self._entries)
         self._set_attributes(state.get("attributes", {}))
-        _reach.set_states(self._generators, state.get("generators", {}))
+        _random_states.set_states(self._generators, state.get("generators", {}))
 
     def _replay(self, entries: list[list[Any]]) -> None:
         data, last = self.source.data, _last_opening(entries)
         latest = [method for method, _, _ in entries[last:]]
         is_open = "open" in latest and "close" not in latest
         if data is None and is_open:
-            _reach.set_states(self._generators, entries[last][2])
+            _random_states.set_states(self._generators, entries[last][2])
             counts = (count for method, count, _ in entries[last:] if method in ("open", "next"))
             self._batches = self.source.open(sum(counts))
             return
@@ -132,7 +133,7 @@ class Journal(Reader):
         for at, (method, count, states) in enumerate(entries[first:], first):
             if at == last:
                 self._set_attributes(self._at_opening)
-            _reach.set_states(self._generators, states)
+            _random_states.set_states(self._generators, states)
             for _ in range(count):
                 super().__call__(method)
 
@@ -195,7 +196,7 @@ class _Sums:
 
     def sums(self, data: Any) -> Recipe:
         found = {}
-        for path, array in _reach.reached_from(data, through_code=True):
+        for path, array in reached_from(data, through_code=True):
             if type(array) is np.ndarray and array.dtype.kind in "biuf" and array.itemsize <= 8:
                 sample = checksum(array, _SAMPLE)
                 if self._known.get(path, (None,))[0] != sample:
@@ -209,7 +210,7 @@ def _sequences_of(data: Any) -> tuple[dict[str, Any], dict[str, str]]:
     """Its orders, and a sample of each other sequence that is as long as one of them."""
     found = {
         path: each
-        for path, each in _reach.reached_from(data, through_code=True)
+        for path, each in reached_from(data, through_code=True)
         if isinstance(each, list) or (isinstance(each, np.ndarray) and each.ndim)
     }
     orders = {path: each for path, each in found.items() if is_order(each)}

@@ -105,7 +105,7 @@ class Encoder(ValueEncoder):
                 return self._constructed(value, where, depth)
             return self._users_member(value, where, depth) if is_member else {}
         if kind in _generators.GENERATORS:
-            return {"generator": self.encode(_generators.state_of(value), where, depth + 1)}
+            return {"generator": self.encode(_generators.described(value), where, depth + 1)}
         if isinstance(value, enum.Enum) or _parts.is_plain_object(value):
             name = self._hint(kind) if is_member else self._name(kind, where)
             if isinstance(value, enum.Enum):

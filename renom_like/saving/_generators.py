@@ -11,18 +11,35 @@ GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
-def state_of(generator: Any) -> list[Any]:
-    """Its class's name, and its state."""
+def state_of(generator: Any) -> Any:
+    """The state of one of NumPy's generators, or of an object that has `getstate`."""
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    return generator.getstate()
+
+
+def set_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    elif isinstance(generator, np.random.RandomState):
+        generator.set_state(state)
+    else:
+        generator.setstate(state)
+
+
+def described(generator: Any) -> list[Any]:
+    """What a saved model holds of one of the `GENERATORS`: its class's name, and its state."""
+    state = state_of(generator)
     if type(generator) is random.Random:
-        version, words, spare = generator.getstate()
-        return ["Random", [version, list(words), spare]]
-    if type(generator) is np.random.RandomState:
-        return ["RandomState", generator.get_state(legacy=False)]
-    return ["Generator", generator.bit_generator.state]
+        version, words, spare = state
+        state = [version, list(words), spare]
+    return [type(generator).__name__, state]
 
 
 def generator_from(kind: str, state: Any) -> Any:
-    """One that goes on from what `state_of` gave."""
+    """A generator that goes on from what `described` gave."""
     made: Any
     if kind == "Random":
         made = random.Random(0)
@@ -33,9 +50,6 @@ def generator_from(kind: str, state: Any) -> Any:
     if state["bit_generator"] not in _BIT_GENERATORS or not is_inside:
         raise FileFormatError("It has a random generator that is not one of NumPy's.")
     bits = getattr(np.random, state["bit_generator"])(0)
-    if kind == "RandomState":
-        made = np.random.RandomState(bits)
-        made.set_state(state)
-        return made
-    bits.state = state
-    return np.random.Generator(bits)
+    made = np.random.RandomState(bits) if kind == "RandomState" else np.random.Generator(bits)
+    set_state(made, state)
+    return made
