@@ -7,9 +7,9 @@ from typing import Any
 from renom_like import saving
 from renom_like._paths import FilePath, local_path
 from renom_like.callbacks import _backup_file, _random_states, _recipe
-from renom_like.callbacks._backed_up import BackedUp, Entry, paired
 from renom_like.callbacks._base import Callback, as_floats, frequency, numbers_in
-from renom_like.callbacks._beginnings import Beginning, Scalars
+from renom_like.callbacks._baselines import Baseline, Scalars
+from renom_like.callbacks._callback_backup import CallbackBackup, Entry, paired
 from renom_like.callbacks._reach import reached_from
 from renom_like.callbacks._stages import Stage
 from renom_like.errors import FileFormatError, ShapeError
@@ -87,9 +87,9 @@ class _Backup:
         self.writes = run.callbacks.rank == 0
         feeds = {"feed": run.feed, "validation": run.validation}
         self._journals = {name: feed.keep_journal() for name, feed in feeds.items() if feed}
-        self._settings = Beginning(run.model, _recipe.recipe_of)
+        self._settings = Baseline(run.model, _recipe.recipe_of)
         self._scalars = Scalars(run.model)
-        self._callbacks: list[BackedUp] = []
+        self._callbacks: list[CallbackBackup] = []
         self.stage = Stage(callback.backup_dir, run, self._recipe())
 
     def _recipe(self) -> _recipe.Recipe:
@@ -102,10 +102,10 @@ class _Backup:
         return recipe
 
     def resume(self) -> None:
-        """The first call chooses the backup. A second undoes the replayed start of an epoch."""
+        """Restore the backup, if there is one. A second call undoes a repeated `on_epoch_begin`."""
         try:
             if not self._callbacks:
-                self._callbacks = [BackedUp(each) for each in self._run.callbacks.members]
+                self._callbacks = [CallbackBackup(each) for each in self._run.callbacks.members]
                 own = self.stage.path if self.writes and self._finds_its_own() else None
                 if (path := self._run.callbacks.gather("looks for a backup", own)[0]) is None:
                     return
@@ -140,7 +140,7 @@ class _Backup:
 
     def _differences(self, state: State) -> list[str]:
         earlier = state.get("recipe")
-        if earlier is None:  # the first release noted less
+        if earlier is None:  # format version 1 noted less
             steps, validates = state["outline"]["steps"], state["outline"]["validation"]
             earlier = {"steps": repr(steps), "validation": "yes" if validates else "no"}
             return _recipe.differences(earlier, {key: self._recipe()[key] for key in earlier})
@@ -195,7 +195,7 @@ class _Backup:
         _backup_file.write(model, self.stage.path, state)
 
     def _inner_metrics(self) -> list[Metric]:
-        """Those that other metrics hold."""
+        """The metrics that the model's metrics hold."""
         reached = (pair for each in self._model.metrics for pair in reached_from(each))
         return [each for path, each in reached if path and isinstance(each, Metric)]
 
@@ -208,7 +208,7 @@ class _Backup:
 
 
 def _entries(state: State) -> list[Entry]:
-    """The first release kept each callback's name apart from its state."""
+    """The callbacks' entries. Format version 1 kept each one's name apart from its state."""
     if "outline" not in state:
         return list(state["callbacks"])
     pairs = zip(state["outline"]["callbacks"], state["callbacks"], strict=True)
@@ -216,5 +216,5 @@ def _entries(state: State) -> list[Entry]:
 
 
 def _first_generators(state: State) -> dict[str, Any]:
-    """The global generators, where the first release kept them."""
+    """The global generators' states in a backup of format version 1."""
     return {"numpy": state["feed"]["numpy"], "python": state["python"], "stream": state["stream"]}

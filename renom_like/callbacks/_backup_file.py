@@ -8,7 +8,7 @@ from typing import Any
 
 from renom_like import _changes
 from renom_like.callbacks._reach import own_attributes
-from renom_like.callbacks._recipe import is_order
+from renom_like.callbacks._recipe import is_permutation
 from renom_like.errors import FileFormatError
 from renom_like.layers._base import Function, Layer
 from renom_like.saving import _attributes, _container, _optimizers
@@ -35,7 +35,9 @@ def write(model: Layer, path: Path, run: dict[str, Any]) -> None:
     }
     for place, layer in model.get_models("root"):
         changes[place]["_trainable"] = layer._trainable  # a stopped run may have frozen it since
-        changes[place] |= {name: v for name, v in own_attributes(layer).items() if is_order(v)}
+        changes[place] |= {
+            name: v for name, v in own_attributes(layer).items() if is_permutation(v)
+        }
     states = _optimizers.states_of(model)
     _write(path, *_described(model, changes=changes, optimizers=states, run=run))
 

@@ -49,7 +49,7 @@ def _held_by(value: Any) -> list[tuple[Any, Any]]:
 
 
 def own_attributes(value: Any) -> dict[str, Any]:
-    """Without those that say what it is doing."""
+    """An object's attributes. Those of the library's classes lack their `_UNSAVED` ones."""
     kind: type = type(value)
     if not isinstance(value, Configurable | Callback) and not _extends_ours(kind):
         return attributes_of(value)

@@ -1,4 +1,4 @@
-"""A run's settings as text, by name, so that a backup can say how a script has changed."""
+"""A recipe is a run's settings as text, by name. Two of them show how a script has changed."""
 
 from __future__ import annotations
 
@@ -104,7 +104,7 @@ def _shown(path: str, name: str) -> str:
 
 
 def _attributes(place: str, owner: Any, is_compiled: bool, depth: int) -> Iterator[Any]:
-    """Automatic names differ from one model to the next, and statistics are saved as weights."""
+    """The entries for an object's attributes, but for its automatic name and its statistics."""
     skipped = "name", "_trainable", *getattr(owner, "SERIALIZED", ())
     for name, value in own_attributes(owner).items():
         if name not in skipped:
@@ -112,10 +112,15 @@ def _attributes(place: str, owner: Any, is_compiled: bool, depth: int) -> Iterat
 
 
 def _described(place: str, value: Any, is_compiled: bool, depth: int) -> Iterator[Any]:
-    """A layer's arrays and orders may be drawn, so a backup brings them back as weights."""
+    """The entries for one value. `is_compiled` says that it is an optimiser's or `compile`'s.
+
+    A layer's arrays and permutations have none: they may be random, so a backup restores them.
+    """
     if depth > 8 or isinstance(value, Layer | Variable):
         return
-    if not is_compiled and (isinstance(value, np.ndarray | Node | Function) or is_order(value)):
+    if not is_compiled and (
+        isinstance(value, np.ndarray | Node | Function) or is_permutation(value)
+    ):
         return
     if isinstance(value, (*_SCALARS, np.ndarray, Node)) or _is_list_of_numbers(value):
         yield place, as_text(value)
@@ -139,7 +144,7 @@ def _described(place: str, value: Any, is_compiled: bool, depth: int) -> Iterato
             yield from _code_of(place, value)
 
 
-def is_order(value: Any) -> bool:
+def is_permutation(value: Any) -> bool:
     """Whether it is a list or an array that holds each of 0 to n - 1 once."""
     if isinstance(value, list) and value and isinstance(value[0], int | np.integer):
         value = np.array([each if isinstance(each, int | np.integer) else -1 for each in value])
@@ -151,7 +156,7 @@ def is_order(value: Any) -> bool:
 
 
 def _is_fixed(value: Configurable) -> bool:
-    """An optimiser is described apart, and a generator may have drawn its seed."""
+    """Whether its attributes are settings. An optimiser's go apart, and a seed may be random."""
     return not hasattr(value, "_numbers_kept") and not hasattr(value, "getstate")
 
 
@@ -160,7 +165,7 @@ def _is_list_of_numbers(value: Any) -> bool:
 
 
 def _code_of(place: str, function: types.FunctionType) -> Iterator[tuple[str, str]]:
-    """Each version of Python has its own bytecode, so it has its own name here."""
+    """The entries for a function: its bytecode, by version of Python, and the numbers it names."""
     code, version = function.__code__, ".".join(map(str, sys.version_info[:2]))
     numbers = [each for each in code.co_consts if isinstance(each, _NUMBERS)]
     digest = zlib.crc32(code.co_code + repr((code.co_names, numbers)).encode())
@@ -172,7 +177,7 @@ def _code_of(place: str, function: types.FunctionType) -> Iterator[tuple[str, st
 
 
 def differences(earlier: Recipe, present: Recipe) -> list[str]:
-    """A line for each, up to a few. What lies within something that differs is not listed."""
+    """A line for each of the first few differences. Those within another are not listed."""
     found: dict[str, str] = {}
     for key in {**earlier, **present}:
         was, now = earlier.get(key, "absent"), present.get(key, "absent")

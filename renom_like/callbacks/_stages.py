@@ -1,7 +1,8 @@
 """Says which backup in a folder is this run's, when a script calls `fit` more than once.
 
-A backup has the marks of its own call, and of the calls that ended before it in that folder. When
-the script is run again, such an earlier stage knows itself by them, and leaves the backup alone.
+Each call is a stage, which its `Marks` identify. A backup holds the marks of its own stage, and of
+those that ended before it in that folder. When the script is run again, an earlier stage finds its
+marks among the latter, and leaves the backup for the later stage.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from renom_like.callbacks import _backup_file
-from renom_like.callbacks._beginnings import notes_on
+from renom_like.callbacks._baselines import notes_on
 from renom_like.callbacks._random_states import GLOBAL
 from renom_like.callbacks._recipe import Recipe, as_text, checksum
 from renom_like.saving._generators import state_of
@@ -55,7 +56,10 @@ class Stage:
         self.path = next(folder / name for name in names if not (folder / name).exists())
 
     def find(self, differences: Callable[[dict[str, Any]], list[str]]) -> dict[str, Any] | None:
-        """The state in this call's backup, if it has one. Else it may be a changed script's."""
+        """The state in the backup that is most like this call, of those that no other stage owns.
+
+        `differences(state)` lists how a backup's settings differ from this call's.
+        """
         found = []
         for path in sorted(self.path.parent.glob("backup*.safetensors")):
             if not re.fullmatch(r"backup(-\d+)?", path.stem):

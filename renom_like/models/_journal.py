@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from renom_like.callbacks import _random_states
-from renom_like.callbacks._beginnings import Beginning, Scalars, notes_on
+from renom_like.callbacks._baselines import Baseline, Scalars, notes_on
 from renom_like.callbacks._reach import reached_from
-from renom_like.callbacks._recipe import Recipe, as_text, checksum, is_order
+from renom_like.callbacks._recipe import Recipe, as_text, checksum, is_permutation
 from renom_like.models._sources import ArraySource, Reader, Source
 
 # How many of the latest batches keep their random state, when others draw between all of them.
@@ -37,7 +37,7 @@ class Journal(Reader):
         self._at_opening: dict[str, Any] = {}
         self._is_restored = self._has_drawn = False
         self._recipe = {"steps": repr(steps)} | _recipe_of(source)
-        self._arrays = Beginning(source.data, _Sums().sums)
+        self._arrays = Baseline(source.data, _Sums().sums)
 
     def __call__(self, method: str, beside: Any = None) -> Any:
         states: dict[str, Any] = {}
@@ -58,7 +58,10 @@ class Journal(Reader):
         return result
 
     def _watched(self, method: str, beside: Any) -> tuple[Any, dict[str, Any]]:
-        """Its result, and the states that it drew from, if its last draw had not left them."""
+        """Make the call. Return its result, and the random states that a replay would need.
+
+        A state that the source's previous draw has left is not needed, since a replay reaches it.
+        """
         own = {path: g for path, g in self._generators.items() if not beside or id(g) not in beside}
         before = _random_states.states_of(own)
         result = super().__call__(method)
@@ -70,7 +73,7 @@ class Journal(Reader):
         return result, {path: before[path] for path in needed}
 
     def _end_pass(self) -> None:
-        """A pass that is over need not be read again, unless it drew at its very end."""
+        """Drop a finished pass's batches from the journal, unless it drew at its very end."""
         entries = self._entries
         if self.source.data is None:
             entries.clear()
@@ -82,6 +85,7 @@ class Journal(Reader):
             entries.append(["close", 1, {}])
 
     def _forget_states(self) -> None:
+        """Merge the oldest batches' entries, without their random states, to bound the size."""
         early, self._entries = self._entries[:-_MOST_STATES], self._entries[-_MOST_STATES:]
         merged: list[list[Any]] = []
         for method, count, states in early:
@@ -93,9 +97,8 @@ class Journal(Reader):
         self._limit = len(self._entries) + _MOST_STATES
 
     def recipe(self) -> Recipe:
-        """An array whose values have changed during the run is no part of it."""
-        start, now = self._arrays.values, self._arrays._read(self.source.data)
-        self._arrays.values = {key: text for key, text in start.items() if now.get(key) == text}
+        """The source's settings, and checksums of the arrays that the run has not changed."""
+        self._arrays.drop_changed()
         return self._recipe | self._arrays.values
 
     def state(self) -> dict[str, Any]:
@@ -138,7 +141,7 @@ class Journal(Reader):
                 super().__call__(method)
 
     def _attributes(self) -> dict[str, Any]:
-        """What callbacks may have changed, or an unseeded constructor: scalars, and orders."""
+        """The source's scalars and permutations, which callbacks or its constructor may draw."""
         if self.source.data is None:
             return {}
         orders, others = _sequences_of(self.source.data)
@@ -167,7 +170,7 @@ def _last_opening(entries: list[list[Any]]) -> int:
 
 
 def _first_journal(state: dict[str, Any]) -> list[list[Any]]:
-    """The first release kept NumPy's state when the open pass began, and its count of batches."""
+    """A journal from a version 1 backup: NumPy's state at the pass's start, and a batch count."""
     if state["cursor"] is None:
         return []
     numpy, count = state["cursor"]
@@ -207,13 +210,13 @@ class _Sums:
 
 
 def _sequences_of(data: Any) -> tuple[dict[str, Any], dict[str, str]]:
-    """Its orders, and a sample of each other sequence that is as long as one of them."""
+    """A source's permutations, and a sample of each other sequence that is as long as one."""
     found = {
         path: each
         for path, each in reached_from(data, through_code=True)
         if isinstance(each, list) or (isinstance(each, np.ndarray) and each.ndim)
     }
-    orders = {path: each for path, each in found.items() if is_order(each)}
+    orders = {path: each for path, each in found.items() if is_permutation(each)}
     lengths = set(map(len, orders.values()))
     others = {p: each for p, each in found.items() if p not in orders and len(each) in lengths}
     return orders, {path: as_text(each[:: len(each) // 64 + 1]) for path, each in others.items()}

@@ -11,7 +11,7 @@ import numpy as np
 from renom_like._registry import is_ours
 from renom_like.callbacks import _random_states
 from renom_like.callbacks._base import Callback
-from renom_like.callbacks._beginnings import Beginning, Scalars
+from renom_like.callbacks._baselines import Baseline, Scalars
 from renom_like.callbacks._reach import own_attributes, reached_from
 from renom_like.callbacks._recipe import as_text
 from renom_like.core._node import Node, Variable
@@ -27,12 +27,12 @@ def _settings_of(callback: Callback) -> dict[str, str]:
     return {name: as_text(value) for name, value in own.items()}
 
 
-class BackedUp:
+class CallbackBackup:
     """A callback, with its attributes as they were when training began."""
 
     def __init__(self, callback: Callback) -> None:
         self.callback, self.kind = callback, type(callback).__name__
-        self._settings = Beginning(callback, _settings_of)
+        self._settings = Baseline(callback, _settings_of)
         is_users = not is_ours(type(callback))
         self._scalars = Scalars(callback if is_users else None)
         # What leads to the user's code: the callback, or the functions that it was given.
@@ -110,7 +110,9 @@ class BackedUp:
         self._scalars.close(may_go_on)
 
 
-def paired(members: list[BackedUp], entries: list[Entry]) -> list[tuple[BackedUp, Entry]]:
+def paired(
+    members: list[CallbackBackup], entries: list[Entry]
+) -> list[tuple[CallbackBackup, Entry]]:
     """Each callback gets the entry of its class that is most like it, and else the first.
 
     One that follows another log, or in another direction, is a new callback.

@@ -1,4 +1,7 @@
-"""Tells what a run has changed from what its script had set."""
+"""Baselines: an object's values as the script set them, before `fit` changed any.
+
+A backup compares them to notice an edited script, and restores what the run has changed since.
+"""
 
 from __future__ import annotations
 
@@ -30,11 +33,11 @@ def notes_on(owner: Any) -> dict[str, Any]:
     return _notes.setdefault(id(owner), {})
 
 
-class Beginning:
-    """`values` is what `read(owner)` gave when the run began.
+class Baseline:
+    """The `values` that `read(owner)` gave when the run began.
 
-    After a Ctrl-C in a notebook, `fit` is called again with the objects that the stopped run
-    has changed. A value that is as that run left it counts as the one that it began with.
+    After a Ctrl-C in a notebook, `fit` is called again with the objects that the stopped run has
+    changed. So a value that is still as that run left it gets that run's baseline.
     """
 
     def __init__(self, owner: Any, read: Callable[[Any], Values]) -> None:
@@ -48,14 +51,20 @@ class Beginning:
             if key in start or key not in left
         }
 
+    def drop_changed(self) -> None:
+        """Forget the values that have changed since."""
+        now = self._read(self.owner)
+        self.values = {key: value for key, value in self.values.items() if now.get(key) == value}
+
     def close(self, may_go_on: bool) -> None:
+        """End the run. If a later `fit` `may_go_on` from it, keep its first and last values."""
         notes = notes_on(self.owner)
         notes.pop(self._read.__name__, None)
         if may_go_on:
             notes[self._read.__name__] = self.values, self._read(self.owner)
 
 
-class Scalars(Beginning):
+class Scalars(Baseline):
     """The numbers, flags and text in the objects that something holds, such as a counter."""
 
     def __init__(self, owner: Any) -> None:
@@ -66,6 +75,7 @@ class Scalars(Beginning):
         return {k: v for k, v in now.items() if k not in start or not _is_equal(v, start[k])}
 
     def restore(self, changed: Values) -> None:
+        """Set each to its value in `changed`, or else to its baseline."""
         holders, now = dict(_holders_in(self.owner)), _scalars_of(self.owner)
         start = {key: value for key, value in self.values.items() if key in now}
         for (path, name), value in (start | changed).items():
@@ -80,7 +90,7 @@ class Scalars(Beginning):
 
 
 def _holders_in(root: Any) -> list[tuple[str, Any]]:
-    """Other libraries' objects are left alone, and so are the dicts that they hold."""
+    """The objects whose scalars are backed up: ours, the user's, and the small dicts in those."""
     holders: dict[str, Any] = {}
     for path, each in reached_from(root):
         if isinstance(each, dict):
