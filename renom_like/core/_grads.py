@@ -40,8 +40,8 @@ class Grads:
     Users' backward methods get it as `context`.
     """
 
-    # A rehearsal of a training step changes no weight.
-    _is_rehearsal = False
+    # A dry run of a training step changes no weight.
+    _is_dry_run = False
     # Whether they are those of the loss times the loss scale of the optimiser that gets them.
     _is_scaled = False
     # The latest `_erased` among the Nodes at which the pass ended.
@@ -124,7 +124,7 @@ class Grads:
             raise TypeError(f"Pass an optimiser, not its class: {opt.__name__}().")
         if opt is not None and not callable(opt):
             raise TypeError(f"opt is an optimiser such as rm.Adam(), not {opt!r}.")
-        if self._is_rehearsal:
+        if self._is_dry_run:
             return
         if (turns := mode.turns) is not None:
             with turns.running, mode.having("turns", None):

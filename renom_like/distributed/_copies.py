@@ -19,11 +19,11 @@ from renom_like.cuda._switches import current_device, use_device
 from renom_like.layers._base import Layer
 from renom_like.layers._holders import found_in
 from renom_like.layers._replicas import copy_on
+from renom_like.saving._attributes import SWITCHES
 from renom_like.saving._sizing import is_unbuilt
 
 L = TypeVar("L", bound=Layer)
 
-_SWITCHES = ("auto_update", "inference", "_prevent_update")
 _LOCKS = {type(make()): make for make in (threading.Lock, threading.RLock)}
 
 
@@ -83,7 +83,7 @@ def _copied_with_closures(model: L, made: dict[int, Any]) -> L:
     return replica
 
 
-def is_plain(value: Any) -> bool:
+def is_scalar(value: Any) -> bool:
     return value is None or isinstance(value, int | float | str | np.generic)
 
 
@@ -94,11 +94,11 @@ def mirror(source: Any, replica: Any) -> None:
     """
     given, own = vars(source), vars(replica)
     if isinstance(source, Layer):  # a replica's thread is in none of this thread's blocks
-        given = given | {name: getattr(source, name) for name in _SWITCHES}
+        given = given | {name: getattr(source, name) for name in SWITCHES}
     for name in own.keys() - given.keys() - {"_device_id", "_params", "_measured", "_prepared"}:
         delattr(replica, name)
     for name, value in given.items():
-        is_new = is_plain(value) and (
+        is_new = is_scalar(value) and (
             type(own.get(name, own)) is not type(value) or own[name] != value
         )
         if is_new and name not in ("_device_id", "_measured"):

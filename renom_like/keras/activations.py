@@ -11,7 +11,7 @@ from renom_like.core._op import constant
 from renom_like.keras import _lookup
 from renom_like.keras._symbolic import symbolic
 from renom_like.layers import _more_activations as _more
-from renom_like.layers._remembering import remembering
+from renom_like.layers._kept_scores import keep_scores
 from renom_like.operation import _numeric
 
 __all__ = [
@@ -93,7 +93,7 @@ def mish(x: Any) -> Node:
 @symbolic
 def sigmoid(x: Any) -> Node:
     """1 / (1 + exp(-x)). A cross entropy of the result is computed from x."""
-    return remembering(_rm.sigmoid(x), x)
+    return keep_scores(_rm.sigmoid(x), x)
 
 
 @symbolic
@@ -200,7 +200,7 @@ def softmax(x: Any, axis: Any = -1) -> Node:
     """exp(x) over its sum along an axis, or several. A cross entropy of it is computed from x."""
     if isinstance(axis, list | tuple):
         return _more.over_axes(_rm.softmax, constant(x), axis)
-    return remembering(_rm.softmax(x, axis), x, axis)
+    return keep_scores(_rm.softmax(x, axis), x, axis)
 
 
 @symbolic

@@ -18,7 +18,7 @@ from renom_like.cuda import _cudnn_ops
 from renom_like.cuda._activation_calls import ActivationDescriptor, like_first
 from renom_like.cuda._routes import by_route
 from renom_like.layers._base import Function
-from renom_like.layers._remembering import remembering_for_a_loss
+from renom_like.layers._kept_scores import keep_scores_for_a_loss
 
 if TYPE_CHECKING:
     from renom_like.core._grads import Grads
@@ -94,7 +94,7 @@ class sigmoid(_TwoRoutes):
 
     def __new__(cls, *operands: Any, **named: Any) -> Self:
         result = super().__new__(cls, *operands, **named)
-        return remembering_for_a_loss(result, operands[0] if operands else named["x"])
+        return keep_scores_for_a_loss(result, operands[0] if operands else named["x"])
 
 
 class tanh(_TwoRoutes):

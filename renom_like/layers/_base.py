@@ -30,7 +30,7 @@ from renom_like.layers._holders import PLAIN, Indirect, found_among
 from renom_like.layers._inference import call_outermost
 from renom_like.layers._params import Params
 from renom_like.layers._replicas import ATTRIBUTE, Replicable
-from renom_like.layers._switching import Switch, lending_if_outermost, switched
+from renom_like.layers._switching import Switch, sharing_if_outermost, switched
 
 DEFAULT_INITIALIZER = GlorotNormal()
 # Importing `keras` sets it. `keras_form(layer, args, kwargs)` gives what to call in the place of a
@@ -268,13 +268,13 @@ class Layer(Watched, Replicable, Configurable):
     @contextmanager
     def train(self) -> Iterator[Self]:
         """Within this block, ops on its parameters are recorded for `grad`."""
-        with lending_if_outermost(), self._setting("auto_update", True), mode.within(self, "block"):
+        with sharing_if_outermost(), self._setting("auto_update", True), mode.within(self, "block"):
             yield self
 
     @contextmanager
     def prevent_update(self) -> Iterator[Self]:
         """Within this block, `Grads.update` leaves its parameters alone."""
-        with lending_if_outermost(), self._setting("_prevent_update", True):
+        with sharing_if_outermost(), self._setting("_prevent_update", True):
             yield self
 
     @property

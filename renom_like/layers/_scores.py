@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from renom_like._mode import mode
 from renom_like.core._node import Node
 from renom_like.layers._activation import sigmoid
+from renom_like.layers._kept_scores import keep_scores
 from renom_like.layers._ranges import Range
-from renom_like.layers._remembering import remembering
 from renom_like.layers._softmax import softmax
 
 
@@ -64,7 +64,7 @@ def probabilities(output: Node, allowed: Range | None) -> Node:
     """The output, made probabilities if it is known to be scores, and else checked to be such."""
     if (op := squashing_due(output)) is not None:
         axes = (reading_of(output).axis,) if op is softmax else ()
-        return remembering(op(output, *axes), output, *axes)
+        return keep_scores(op(output, *axes), output, *axes)
     if allowed is not None and not squashed_by(output):
         allowed.check(output, name="")
     return output

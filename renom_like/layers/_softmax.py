@@ -20,7 +20,7 @@ from renom_like.cuda._activation_calls import like_first
 from renom_like.cuda._kernel import index_type, load_kernel, pack_width, share_rows
 from renom_like.cuda._routes import by_route
 from renom_like.layers._base import Function
-from renom_like.layers._remembering import remembering_for_a_loss
+from renom_like.layers._kept_scores import keep_scores_for_a_loss
 
 if TYPE_CHECKING:
     from renom_like.core._grads import Grads
@@ -104,7 +104,7 @@ class softmax(_OverAxis):
     _logarithm = False
 
     def __new__(cls, x: Any, axis: int = 1) -> Self:
-        return remembering_for_a_loss(super().__new__(cls, x, axis), x, axis)
+        return keep_scores_for_a_loss(super().__new__(cls, x, axis), x, axis)
 
 
 class log_softmax(_OverAxis):

@@ -18,19 +18,20 @@ Block = tuple[str, dict[int, Any]]
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        # Those that have not ended, from the latest.
+        # The blocks that have not ended, from the latest.
         self.blocks: list[Block] = []
 
 
 _thread = _Thread()
-# The blocks of each thread that is in `lending`.
-_lent: dict[object, list[Block]] = {}
+# The blocks of each thread that is in `sharing_blocks`.
+_shared: dict[object, list[Block]] = {}
 
 
 class Switch:
-    """Within a block it has the block's value, and an assignment lasts until the block ends.
+    """A layer's attribute that `switched` can override for one thread and one block.
 
-    Outside, its value is in `vars`, where copies and files find it.
+    Within such a block, an assignment lasts until the block ends. Outside, the value is in the
+    layer's `vars`, where copies and files find it.
     """
 
     def __init__(self, default: Any) -> None:
@@ -43,8 +44,8 @@ class Switch:
         if layer is None:
             return self._default
         key, blocks = id(layer), _thread.blocks
-        if _lent and not blocks:
-            blocks = [block for each in list(_lent.values()) for block in each.copy()]
+        if _shared and not blocks:
+            blocks = [block for each in list(_shared.values()) for block in each.copy()]
         for name, values in blocks:
             if name == self._name and key in values:
                 return values[key]
@@ -65,7 +66,7 @@ class Switch:
 
 
 def _before_switching(layers: Sequence[Any], name: str, values: dict[int, Any]) -> None:
-    """An op asks whether its weights are live as it runs, which in a traced step is later."""
+    """Run the traced ops that use these layers' weights, or they would see the new value."""
     if mode.trace and name == "auto_update":
         changed = [each for each in layers if each.auto_update != values[id(each)]]
         catch_up_if_used([w for each in changed for w in each._own_parameters().values()])
@@ -105,24 +106,24 @@ def _note_difference(model: Any, before: dict[int, Any], values: dict[int, Any])
 
 
 @contextlib.contextmanager
-def lending() -> Iterator[None]:
-    """Threads that have no block follow this one's, since a `forward` may hand work to them."""
+def sharing_blocks() -> Iterator[None]:
+    """Let threads that have no block follow this thread's, since `forward` may hand them work."""
     key = object()
     try:
-        _lent[key] = _thread.blocks
+        _shared[key] = _thread.blocks
         yield
     finally:
-        _lent.pop(key, None)
+        _shared.pop(key, None)
 
 
-def lending_if_outermost() -> contextlib.AbstractContextManager[None]:
-    """For a block of the user's. Those within `fit` and `predict` stay their thread's own."""
-    return contextlib.nullcontext() if _thread.blocks else lending()
+def sharing_if_outermost() -> contextlib.AbstractContextManager[None]:
+    """`sharing_blocks` for a block of the user's. One within `fit` stays its thread's own."""
+    return contextlib.nullcontext() if _thread.blocks else sharing_blocks()
 
 
 def _forget_other_threads() -> None:
-    for key in [key for key, blocks in _lent.items() if blocks is not _thread.blocks]:
-        del _lent[key]
+    for key in [key for key, blocks in _shared.items() if blocks is not _thread.blocks]:
+        del _shared[key]
 
 
 os.register_at_fork(after_in_child=_forget_other_threads)

@@ -24,7 +24,7 @@ from renom_like.core._protocol import _users_stack_level
 from renom_like.cuda._device import Device
 from renom_like.cuda._switches import current_device, is_cuda_active, use_device
 from renom_like.errors import CaptureWarning
-from renom_like.layers._switching import lending
+from renom_like.layers._switching import sharing_blocks
 from renom_like.models import _batches, _interrupts
 from renom_like.models._batches import Rows, as_nodes
 from renom_like.models._built_in import built_in_contents
@@ -150,7 +150,7 @@ def step_of(
         prepared_for(model).say(f"has a {_overridden(model, kind)[0]} of your own")
 
     def eager(batch: Any) -> Any:
-        with mode.within(model), lending(), prepared_for(model).eager_turn(kind == "train"):
+        with mode.within(model), sharing_blocks(), prepared_for(model).eager_turn(kind == "train"):
             return own(as_nodes(batch))
 
     eager.__name__ = f"{kind}_step"

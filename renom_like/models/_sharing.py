@@ -20,8 +20,8 @@ from renom_like.distributed._shards import Shard, least_rows, shards_of
 from renom_like.models import _totals
 from renom_like.models._batches import Rows, as_nodes, size_of
 from renom_like.models._built_in import edits_between_steps
+from renom_like.models._dry_run import dry_run
 from renom_like.models._prepared import is_traced, step_of
-from renom_like.models._rehearsal import rehearsing
 from renom_like.models._shared_callbacks import SharedCallbacks
 from renom_like.models._steps import on_host
 from renom_like.models._watching import Watch
@@ -85,7 +85,7 @@ class Shared(Alone):
         self._replicas: dict[int, Replica] = {}
         self._is_merged = True
         self._watch: Watch | None = None
-        self._rehearsed: set[str] = set()
+        self._dry_run_kinds: set[str] = set()
         self._kind, self._least = "", 1
 
     def _run(self, job: Callable[[Member], T]) -> T:
@@ -137,9 +137,9 @@ class Shared(Alone):
         """Before the first step, and before each one that callbacks have come before."""
         watch, self._watch = self._watch, None
         has_changed = watch is None or watch.end()
-        if self._kind not in self._rehearsed:
-            self._rehearsed.add(self._kind)
-            has_changed |= self._rehearse(batch, total)
+        if self._kind not in self._dry_run_kinds:
+            self._dry_run_kinds.add(self._kind)
+            has_changed |= self._run_dry(batch, total)
         if self._kind != "predict":
             _totals.require_mergeable(self.model.metrics)
         self._align(has_changed)
@@ -149,13 +149,13 @@ class Shared(Alone):
         self._least = least_rows(self.model) if self._kind == "train" else 1
         self._is_merged = False
 
-    def _rehearse(self, batch: Any, total: int) -> bool:
+    def _run_dry(self, batch: Any, total: int) -> bool:
         """Have the layers make their weights, in steps that change nothing. Say if any were run."""
         model, has_run = self.model, False
         for shard in shards_of(self.count, total, least=2):
             if not has_unbuilt_layers(model):
                 break
-            with _unmeasured(model), rehearsing(model), _random.following(shard.cursor()):
+            with _unmeasured(model), dry_run(model), _random.following(shard.cursor()):
                 getattr(model, f"{self._kind}_step")(shard.take(as_nodes(batch)))
             has_run = True
         return has_run

@@ -7,7 +7,7 @@ from typing import Any
 
 from renom_like._registry import is_ours
 from renom_like.core._node import Node
-from renom_like.distributed._copies import is_plain
+from renom_like.distributed._copies import is_scalar
 from renom_like.layers._base import Layer
 from renom_like.layers._holders import found_in
 from renom_like.metrics import Metric
@@ -56,7 +56,7 @@ class Watch:
                 return [each for name, each in settings if is_read(name) and name not in SUMS]
             if id(value) not in mirrored:
                 return held_by(value)
-            pairs = [pair for pair in vars(value).items() if not is_plain(pair[1])]
+            pairs = [pair for pair in vars(value).items() if not is_scalar(pair[1])]
             pairs = [pair for pair in pairs if is_read(pair[0]) and id(pair[1]) not in skipped]
             return [each for pair in pairs for each in pair]
 

@@ -31,7 +31,7 @@ def test_ctrl_c_at_each_moment_leaves_every_layer_as_it_was():
     for moment in itertools.count():
         was_struck = is_interrupted(model, moment)
         assert [each.auto_update for each in model.iter_models()] == [False, False, True], moment
-        assert not _switching._thread.blocks and not _switching._lent, moment
+        assert not _switching._thread.blocks and not _switching._shared, moment
         if not was_struck:
             break
     assert moment > 30

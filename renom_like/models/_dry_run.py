@@ -1,4 +1,4 @@
-"""A step whose only effect is that layers make their weights, before replicas are copied."""
+"""A dry run: a step whose only effect is that layers make their weights, for replicas to copy."""
 
 from __future__ import annotations
 
@@ -21,17 +21,17 @@ from renom_like.models._contents import contents_of, held_by, is_large
 from renom_like.optimizer._base import Optimizer
 
 
-class _Rehearsal(Exchange):
+class _NoUpdate(Exchange):
     def finish(self, grads: Grads) -> None:
-        grads._is_rehearsal = True
+        grads._is_dry_run = True
 
 
 @contextlib.contextmanager
-def rehearsing(model: Layer) -> Iterator[None]:
+def dry_run(model: Layer) -> Iterator[None]:
     """A step in this block updates nothing, and the layers' state is put back afterwards."""
     before = [_Before(layer) for layer in model.iter_models()]
     try:
-        with _Rehearsal().running():
+        with _NoUpdate().running():
             yield
     finally:
         makers = [each for each in before if each.end()]
@@ -51,7 +51,7 @@ def rehearsing(model: Layer) -> Iterator[None]:
 
 
 class _Before:
-    """A layer's statistics, and a user's counters, flags and logs."""
+    """A layer's state before the dry run: its statistics, and a user's counters, flags and logs."""
 
     def __init__(self, layer: Layer) -> None:
         self._layer, self._parts = layer, _parts(layer)
@@ -88,7 +88,7 @@ class _Before:
             setattr(self._layer, name, value)
 
     def put_back(self, kept: set[int]) -> None:
-        """All else, apart from the objects with these ids."""
+        """Restore all but the statistics, and but the objects whose ids are in `kept`."""
         layer = self._layer
         own = {k: v for k, v in vars(layer).items() if k not in layer._UNSAVED} if self.held else {}
         before = {
