@@ -22,7 +22,7 @@ _MOST_BYTES = 1 << 26
 
 
 class Contents(pickle.Pickler):
-    """`digest` changes with all but the values of the `arrays`. It is None if it is not known."""
+    """An object's `arrays`, and a `digest` of all else, which is None if it cannot be pickled."""
 
     def __init__(self, value: Any) -> None:
         super().__init__(self, protocol=4)

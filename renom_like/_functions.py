@@ -34,7 +34,7 @@ def fill_function(made: Any, state: dict[str, Any]) -> None:
 
 
 def deep_copy(owner: Any, memo: dict[Any, Any]) -> Any:
-    """As `copy.deepcopy`, which would share closures. Theirs are the copies of what they hold."""
+    """`copy.deepcopy` of a layer or the like. Its closures are copied too, and use its copy."""
     is_outermost = deep_copy not in memo
     closures = memo.setdefault(deep_copy, [])
     _note_closures(vars(owner), memo)
@@ -69,7 +69,7 @@ def _note_closures(attributes: dict[str, Any], memo: dict[Any, Any]) -> None:
 
 
 def _if_copied(value: Any, memo: dict[Any, Any]) -> Any:
-    """What belongs to the script, and not to the model, stays shared."""
+    """The copy of a value that the model holds. What only the script holds stays shared."""
     if id(value) in memo:
         return memo[id(value)]
     if type(value) in (list, tuple, dict) and any(

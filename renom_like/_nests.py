@@ -1,4 +1,8 @@
-"""Inputs, outputs and targets come as one array, or as lists and dicts of them, at any depth."""
+"""Inputs, outputs and targets come as one array, or as lists and dicts of them, at any depth.
+
+These are nests of data: a dict keeps its order, a tuple becomes a list, and None holds no array.
+`keras/_trees.py` follows Keras's rules instead.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any

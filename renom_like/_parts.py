@@ -1,4 +1,13 @@
-"""Looks into the containers, plain objects and functions that a model holds."""
+"""Reads and rebuilds the containers, plain objects and functions that a model holds.
+
+A plain object, such as a dataclass, is its attributes and entries and no more. The searches of a
+model all rest on this module, and differ in where they stop:
+
+- `layers/_holders.py` finds layers and weights, with the paths that name them in files;
+- `held_in` lists what a constructor made, for saving and copying;
+- `models/_contents.py` lists all that a step may read, to notice edits;
+- `callbacks/_reach.py` also follows the user's code to its globals, for backups.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +42,7 @@ _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 @functools.lru_cache(maxsize=1024)
 def fields_of(kind: Any) -> tuple[Any, ...] | None:
-    """The descriptors of its `__slots__`, or None if its attributes are not searched."""
+    """The descriptors of a class's `__slots__`, or None if its objects are not searched."""
     bases = kind.__mro__
     if issubclass(kind, CODE) or any(str(b.__module__).split(".")[0] in _CLOSED for b in bases):
         return None
@@ -43,7 +52,7 @@ def fields_of(kind: Any) -> tuple[Any, ...] | None:
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
-    """Those of a plain object, such as a dataclass, with its `__slots__`. Others have none."""
+    """An object's attributes, with its `__slots__`. Code and the library's objects give none."""
     kind: Any = type(value)
     if (slots := fields_of(kind)) is None:
         return {}
@@ -74,13 +83,14 @@ def items_of(value: Any) -> Iterable[tuple[Any, Any]]:
 
 
 def _age(value: Any) -> int:
+    """The serial number of the first layer that it is or holds, or else -1."""
     held = [value, *(value if isinstance(value, tuple) else attributes_of(value).values())]
     return next((each._origin.serial for each in held if hasattr(type(each), "_KEY_PREFIX")), -1)
 
 
 @functools.lru_cache(maxsize=1024)
 def plain_base(kind: Any) -> Any:
-    """If its objects are their attributes and entries and no more: the type that allocates one."""
+    """The built-in type that allocates a plain class's objects. None if the class is not plain."""
     for base in kind.__mro__:
         if base in _BASES:
             return None if kind in CONTAINERS or kind is object else base
@@ -94,7 +104,7 @@ def plain_base(kind: Any) -> Any:
 
 
 def is_plain_object(value: Any) -> bool:
-    """Such as a dataclass, a namespace, a named tuple or a `defaultdict`."""
+    """Whether it is a dataclass, a namespace, a named tuple, a `defaultdict` or the like."""
     kind: Any = type(value)
     return plain_base(kind) is not None
 
@@ -153,7 +163,7 @@ def fill(made: Any, entries: Iterable[Any], attributes: dict[str, Any]) -> None:
 
 
 def entries_of(value: Any) -> list[Any]:
-    """What `blank` and `fill` take."""
+    """A container's entries as `blank` and `fill` take them."""
     return list(value.items() if isinstance(value, dict) else (v for _, v in items_of(value)))
 
 

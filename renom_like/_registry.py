@@ -33,7 +33,7 @@ class Origin:
     before_build: dict[str, Any] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        """An object's own copy may leave out what it holds, such as a lock. See `members`."""
+        """Leave out the objects inside others, since their holder's copy may, as with a lock."""
         made: dict[str, Any] = dict(self.made)
         for path, each in made.items():
             is_kept = isinstance(each, _parts.CODE) or any(map(is_ours, type(each).__mro__))
@@ -49,7 +49,10 @@ class Origin:
         return self.made
 
     def noting(self, owner: Any, attributes: dict[str, Any], before: Any = None) -> "Origin":
-        """A copy with these attributes too, which its code has just set. It found `before`."""
+        """A copy that also records the `attributes` that a constructor or `build` has just set.
+
+        `before` has the owner's attributes from before its `build`.
+        """
         origin = replace(self, attributes=self.attributes | attributes, shapes=shapes_of(owner))
         if before is not None:
             given = self.attributes if is_ours(type(owner)) else {}
@@ -102,7 +105,7 @@ def frozen(value: Any, depth: int = 0) -> Any:
 
 
 def _argument(value: Any, is_users: bool) -> Any:
-    """As it is now. A user's constructor may read a configuration that is edited later."""
+    """A shallow copy of a constructor's argument, since the script may edit it later."""
     if isinstance(value, Iterator):
         return UsedUp(type(value).__name__)
     if not is_users or not _parts.is_plain_object(value):

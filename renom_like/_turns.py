@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 
 class Turns:
-    """Any number of threads may read the weights. An update waits for them, and new ones for it."""
+    """A readers-writer lock on the weights. An update waits for readers, and new ones for it."""
 
     def __init__(self) -> None:
         # Held during an update, and while a program runs. Graphs also share their memory.

@@ -110,7 +110,7 @@ def erase_if_dead(node: Node) -> None:
     """Erase a graph that backward passes have left with no Variable, or else a running total or a
     moving average would hold something of every step."""
     graph, seen, erased = [node], {id(node)}, 0
-    for each in graph:  # not `graph_of`, since a live graph is soon told
+    for each in graph:  # not `graph_of`, since a live graph shows itself early
         if _uses_variable(each) or each._called_by is not None:
             return
         for operand in each._operands:

@@ -28,8 +28,8 @@ FED_BACK = (
 
 
 class _Number(NamedTuple):
-    """Weak references: a Variable that a number came from, the model that read it, and the ops
-    that took the Variable on the way."""
+    """A read of a number: the Variable that it came from, the model that read it, and the ops
+    that took the Variable on the way. All are weak references."""
 
     variable: weakref.ref[Any]
     model: weakref.ref[Any]

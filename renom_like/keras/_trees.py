@@ -1,4 +1,8 @@
-"""Lists, tuples and dicts, nested to any depth, as the arguments and results of layers are."""
+"""Lists, tuples and dicts, nested to any depth, as the arguments and results of layers are.
+
+As in Keras, and unlike in `_nests.py`, a dict goes by its sorted keys, a tuple keeps its type, and
+None is a leaf.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Any

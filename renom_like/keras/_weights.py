@@ -99,7 +99,7 @@ class _Weighty(_base.Layer):
         return _distinct(found)
 
     def _from_frozen_last(self, arrays: Sequence[Any]) -> list[Any]:
-        """Reorders the weights of an older backup, which go by attribute, frozen ones last."""
+        """Reorders the weights of a version 1 backup, which go by attribute, frozen ones last."""
         stored: list[Node] = []
         for layer in self.iter_models():
             own = layer._own_parameters().values()

@@ -194,9 +194,9 @@ class Layer(Watched, Replicable, Configurable):
         return [pair for pair in own if type(pair[1]) not in PLAIN and pair[0] not in skipped]
 
     def _not_of_owners(self, found: list[Any], held: list[tuple[str, Any]]) -> list[Any]:
-        """An object that leads back to it, such as its trainer, has other models and metrics too.
+        """`found`, without what lies in an object that also holds this layer, such as its trainer.
 
-        Those are not its parts, unless its own constructor made that object.
+        That object's other models and metrics are not parts, unless the constructor made it.
         """
         holders = {getattr(path, "holder", 0) for path, _ in found} - {0}
         if not holders:
@@ -294,7 +294,7 @@ class Layer(Watched, Replicable, Configurable):
                     weight._follow_layer(trainable)
 
     def _hold_frozen(self) -> None:
-        """A Variable asks its owner if it is trained, so a frozen layer owns its attributes too."""
+        """While frozen, own the Variables among its attributes, so that they are frozen too."""
         for _, variable in self._attributes_of(Variable):
             is_parameter = any(variable is each for each in self.params.values())
             if variable._layer in (None, self) and not is_parameter:

@@ -15,7 +15,7 @@ _MOST_SWITCHES = 256
 
 
 def catch_up_if_used(weights: Iterable[Node]) -> None:
-    """A traced op has not run yet, and would see the change that is about to be made."""
+    """Run the traced ops now if one uses these weights, or it would see the coming change."""
     ids = set(map(id, weights))
     if mode.trace and any(id(each) in ids for step in mode.trace.steps for each in step.operands):
         mode.trace.catch_up("changes whether or how a layer learns after calling it")
@@ -41,5 +41,5 @@ def freezing(weights: Iterable[Node], trainable: bool) -> Iterator[None]:
 
 
 def _is_in_call() -> bool:
-    """Looking at the stack here spares every call of a layer a counter."""
+    """Whether a layer is being called. Reading the stack spares every call a counter."""
     return any(frame.f_code.co_name == "call_layer" for frame, _ in traceback.walk_stack(None))

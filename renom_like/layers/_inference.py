@@ -103,7 +103,7 @@ def _are_held(variables: list[Variable], model: Any) -> bool:
 
 
 def _refuse(trainings: int, *arguments: Any) -> None:
-    """For a training step that has begun since, the earlier calls are constants, as they are in
-    a model with no such Variable."""
+    """The backward step of a Node whose graph was cut. It raises, unless a training step has begun
+    since: for that one the earlier calls are constants, as in a model with no such Variable."""
     if trainings == mode.trainings:
         raise RuntimeError(_OUTSIDE_TRAIN)

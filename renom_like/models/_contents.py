@@ -23,7 +23,7 @@ from renom_like.layers._holders import MOST_SEARCHED, PLAIN
 from renom_like.layers._params import Params
 
 # Attributes that no step's code reads, or that steps and passes keep for themselves.
-_ASIDE = frozenset(
+_UNREAD = frozenset(
     [
         "_origin",
         "_prepared",
@@ -65,7 +65,7 @@ def held_by(value: Any) -> list[Any]:
 
 def is_read(name: str) -> bool:
     """Whether a step may depend on this attribute of one of the library's objects."""
-    return name not in _ASIDE and not name.endswith("_initializer")
+    return name not in _UNREAD and not name.endswith("_initializer")
 
 
 def contents_of(

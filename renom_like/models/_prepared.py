@@ -66,7 +66,7 @@ class Prepared:
         return Prepared, ()
 
     def eager_turn(self, trains: bool) -> AbstractContextManager[None]:
-        """The block of an eager step. One that trains takes its turn only for the update."""
+        """The lock around an eager step. One that trains takes it only for the update."""
         return mode.having("turns", self.turns) if trains else self.turns.reading()
 
     def program(self, listing: Listing, leaves: list[Node], on_gpu: bool) -> Program:

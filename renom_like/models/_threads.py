@@ -34,7 +34,7 @@ def own_metrics(model: Model, method: str) -> Iterator[Compiled]:
 
 
 def metrics_turn(model: Model) -> contextlib.AbstractContextManager[Any]:
-    """A user's metrics may be used from anywhere, so no copy would do. Passes take turns."""
+    """A lock for a pass if the model has metrics of the user's, for which no copy would do."""
     turn = prepared_for(model).metrics_turn
     return turn if _has_users_metrics(model) else contextlib.nullcontext()
 

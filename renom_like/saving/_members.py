@@ -23,7 +23,7 @@ OTHER_WAY = "To store the weights alone, use save_weights."
 
 
 def made_by(owner: Any) -> dict[str, Any]:
-    """Its members by path. Those of a function are what it holds."""
+    """An object's members by path. Those of a function are what it holds."""
     if not isinstance(owner, Configurable):
         return dict(_parts.held_in(_parts.state_of(owner)))
     origin = owner._origin
@@ -33,7 +33,10 @@ def made_by(owner: Any) -> dict[str, Any]:
 
 
 def contents_to_save(value: Any, owner: Any, path: str, where: str) -> Contents | None:
-    """Of another library's object. It raises if the constructor and its arrays cannot give it."""
+    """What a file needs of another library's object, if anything.
+
+    It raises if the constructor and the saved arrays together could not give the object back.
+    """
     if not is_foreign(value) or isinstance(value, type | types.ModuleType | np.memmap | io.IOBase):
         return None
     earlier = owner._origin.digests.get(path) if isinstance(owner, Configurable) else None
