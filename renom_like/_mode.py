@@ -43,8 +43,8 @@ class _Mode(PerThread):
     idle_layers: list[Any] | None = None
     # The id of the model whose calls have been checked in this pass.
     checked = 0
-    # In an eager step of training, the model's `Turns`.
-    turns: Any = None
+    # In an eager step of training, the model's `WeightsLock`.
+    weights_lock: Any = None
     # The replica's part of the batch, in a step that several share.
     shard: Any = None
 
@@ -65,7 +65,7 @@ class _Mode(PerThread):
 
     @contextlib.contextmanager
     def within(self, model: Any, name: str = "model") -> Iterator[None]:
-        """Have `model` as `model`, or as `block`."""
+        """A block with `model` as the attribute `name`. It counts in `trainings` if it trains."""
         before = getattr(self, name)
         try:
             setattr(self, name, model)

@@ -126,9 +126,9 @@ class Grads:
             raise TypeError(f"opt is an optimiser such as rm.Adam(), not {opt!r}.")
         if self._is_dry_run:
             return
-        if (turns := mode.turns) is not None:
-            with turns.running, mode.having("turns", None):
-                turns.wait_for_readers()
+        if (lock := mode.weights_lock) is not None:
+            with lock.running, mode.having("weights_lock", None):
+                lock.wait_for_readers()
                 return self.update(opt, models)
         variables = self._auto_updates
         if models != ():

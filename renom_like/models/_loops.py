@@ -106,7 +106,7 @@ def stepping(model: Model, step: Step, switches: Callable[[Model], Any]) -> Iter
 
 
 def _with_fresh_state(model: Model, stateful: list[Layer], step: Step, batch: Any) -> Logs:
-    with prepared_for(model).turn:
+    with prepared_for(model).state_lock:
         for layer in stateful:
             layer.truncate()
         logs = step(batch)

@@ -15,7 +15,7 @@ from renom_like import _nests, _random, config
 from renom_like._changes import Version, Watched
 from renom_like._mode import mode
 from renom_like._registry import is_ours
-from renom_like._turns import Turns
+from renom_like._weights_lock import WeightsLock
 from renom_like.core import _mixed
 from renom_like.core._arrays import Placeholder
 from renom_like.core._deferred import DeferredTrace, Listing
@@ -57,17 +57,18 @@ class Prepared:
 
     def _make_locks(self) -> None:
         # Held during a step by a model whose layers keep state.
-        self.turn = threading.RLock()
-        self.turns = Turns()
+        self.state_lock = threading.RLock()
+        self.weights_lock = WeightsLock()
         # See _threads.py.
-        self.first_to_measure, self.metrics_turn = threading.RLock(), threading.RLock()
+        self.compiled_lock, self.metrics_lock = threading.RLock(), threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Prepared, ()
 
-    def eager_turn(self, trains: bool) -> AbstractContextManager[None]:
+    def eager_lock(self, trains: bool) -> AbstractContextManager[None]:
         """The lock around an eager step. One that trains takes it only for the update."""
-        return mode.having("turns", self.turns) if trains else self.turns.reading()
+        lock = self.weights_lock
+        return mode.having("weights_lock", lock) if trains else lock.reading()
 
     def program(self, listing: Listing, leaves: list[Node], on_gpu: bool) -> Program:
         key = listing, on_gpu
@@ -150,7 +151,7 @@ def step_of(
         prepared_for(model).say(f"has a {_overridden(model, kind)[0]} of your own")
 
     def eager(batch: Any) -> Any:
-        with mode.within(model), sharing_blocks(), prepared_for(model).eager_turn(kind == "train"):
+        with mode.within(model), sharing_blocks(), prepared_for(model).eager_lock(kind == "train"):
             return own(as_nodes(batch))
 
     eager.__name__ = f"{kind}_step"
@@ -200,7 +201,7 @@ class _Stepper:
             """The step turns eager."""
             nonlocal turn
             if turn is None:
-                turn = self._prepared.eager_turn(self._trains)
+                turn = self._prepared.eager_lock(self._trains)
                 turn.__enter__()
             return _batches.arrays_of(batch)
 
@@ -220,10 +221,10 @@ class _Stepper:
     def _run(self, traced: _Traced, batch: Any) -> Any:
         program, leaves, kept, result, is_capturable, _, _ = traced
         _check(program, batch)
-        turns = self._prepared.turns
-        with turns.running:
-            if self._trains and turns.readers:
-                turns.wait_for_readers()
+        lock = self._prepared.weights_lock
+        with lock.running:
+            if self._trains and lock.readers:
+                lock.wait_for_readers()
             if is_cuda_active():
                 arrays = self._captures(current_device()).step(
                     program, batch, leaves, self._model, self._trains, is_capturable, self._whose

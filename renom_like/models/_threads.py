@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @contextlib.contextmanager
 def own_metrics(model: Model, method: str) -> Iterator[Compiled]:
     """What `compile` made; or, while another thread uses that, a copy for this thread."""
-    compiled, first = model._require_compiled(method), prepared_for(model).first_to_measure
+    compiled, first = model._require_compiled(method), prepared_for(model).compiled_lock
     with contextlib.ExitStack() as stack:
         stack.enter_context(switched([model], "_measured", model._measured))
         if first.acquire(blocking=False):
@@ -35,8 +35,8 @@ def own_metrics(model: Model, method: str) -> Iterator[Compiled]:
 
 def metrics_turn(model: Model) -> contextlib.AbstractContextManager[Any]:
     """A lock for a pass if the model has metrics of the user's, for which no copy would do."""
-    turn = prepared_for(model).metrics_turn
-    return turn if _has_users_metrics(model) else contextlib.nullcontext()
+    lock = prepared_for(model).metrics_lock
+    return lock if _has_users_metrics(model) else contextlib.nullcontext()
 
 
 def _has_users_metrics(model: Model) -> bool:

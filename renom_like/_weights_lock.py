@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 
 
-class Turns:
+class WeightsLock:
     """A readers-writer lock on the weights. An update waits for readers, and new ones for it."""
 
     def __init__(self) -> None:
