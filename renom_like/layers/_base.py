@@ -33,6 +33,7 @@ from renom_like.layers._replicas import ATTRIBUTE, Replicable
 from renom_like.layers._switching import Switch, sharing_if_outermost, switched
 
 DEFAULT_INITIALIZER = GlorotNormal()
+_ARRAYS = (Node, np.ndarray)
 # Importing `keras` sets it. `keras_form(layer, args, kwargs)` gives what to call in the place of a
 # layer that is called in Keras's ways, on symbolic tensors or with `training`; and else None.
 keras_form: Callable[..., Any] | None = None
@@ -52,8 +53,8 @@ def building(layer: Any) -> Iterator[None]:
 
 def call_layer(layer: Any, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Run a layer's work, so that a trace and a shape error both know whose it is."""
-    is_unusual = keras_form and (kwargs or len(args) != 1 or not isinstance(args[0], Node))
-    if is_unusual and keras_form and (adapted := keras_form(layer, args, kwargs)):
+    is_one_array = not kwargs and len(args) == 1 and isinstance(args[0], _ARRAYS)
+    if not is_one_array and keras_form and (adapted := keras_form(layer, args, kwargs)):
         return adapted(*args, **kwargs)
     if mode.idle_layers is not None and mode.recording and isinstance(layer, Layer):
         is_switched = layer.auto_update or layer.inference or layer._prevent_update
