@@ -52,11 +52,11 @@ def training(model: Model) -> Iterator[None]:
 @contextlib.contextmanager
 def measuring(model: Model) -> Iterator[None]:
     """The metrics start from nothing. Those of a pass that this one interrupts are put back."""
-    with metrics_turn(model):
+    with metrics_turn(model) as layers_metrics:
         outer = model._measured
         kept = [(each, _snapshot(each)) for each in model.metrics] if outer is not None else []
         try:
-            model._measured = model._layers_metrics()
+            model._measured = layers_metrics
             model.reset_metrics()
             yield
         finally:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from renom_like._registry import is_ours
 from renom_like.layers._holders import found_in
@@ -33,10 +33,17 @@ def own_metrics(model: Model, method: str) -> Iterator[Compiled]:
         yield compiled
 
 
-def metrics_turn(model: Model) -> contextlib.AbstractContextManager[Any]:
-    """A lock for a pass if the model has metrics of the user's, for which no copy would do."""
-    lock = prepared_for(model).metrics_lock
-    return lock if _has_users_metrics(model) else contextlib.nullcontext()
+@contextlib.contextmanager
+def metrics_turn(model: Model) -> Iterator[list[Metric]]:
+    """A pass that has the user's metrics to itself, since no copy of those would do.
+
+    It gives the metrics among the layers' attributes.
+    """
+    if not _has_users_metrics(model):
+        yield []
+        return
+    with prepared_for(model).metrics_lock:
+        yield model._layers_metrics()
 
 
 def _has_users_metrics(model: Model) -> bool:
