@@ -109,7 +109,7 @@ class Callback:
         set_attributes(self, state)
 
     def _upgraded(self, state: dict[str, Any]) -> dict[str, Any]:
-        """The `_state` in a backup of the first release, as this one has it."""
+        """The `_state` in a backup of format version 1, in the present form."""
         return state
 
     def _open(self, run: Any) -> None:

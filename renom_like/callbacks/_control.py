@@ -45,7 +45,7 @@ class Monitoring(Callback):
         return 1 if direction == "up" else -1
 
     def _upgraded(self, state: dict[str, Any]) -> dict[str, Any]:
-        """The first release had an infinity for no value."""
+        """Format version 1 had an infinity for no value."""
         return state | {"best": None} if state.get("best") in (math.inf, -math.inf) else state
 
     def _check_logs(self) -> None:
@@ -115,7 +115,7 @@ class EarlyStopping(Monitoring):
             self.model.stop_training = True
 
     def _upgraded(self, state: dict[str, Any]) -> dict[str, Any]:
-        """The first release listed the frozen weights of a Keras model last."""
+        """Format version 1 listed the frozen weights of a Keras model last."""
         state = super()._upgraded(state)
         weights, reorder = state.get("best_weights"), getattr(self.model, "_from_frozen_last", None)
         return state | {"best_weights": reorder(weights)} if weights and reorder else state

@@ -128,7 +128,7 @@ class CSVLogger(Callback):
         super()._set_state(state | {"_names": None, "_is_resumed": True})
 
     def _upgraded(self, state: dict[str, Any]) -> dict[str, Any]:
-        """The first release kept the length of the file."""
+        """Format version 1 kept the length of the file."""
         header, rows = self._read(state["_size"])
         records = [dict(zip(header, row, strict=False)) for row in rows]
         return state | {"_place": 0, "_records": records}

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any
 
 from renom_like import saving
+from renom_like._paths import FilePath
 from renom_like._settings import whole_number
 from renom_like.callbacks._base import Callback, CallbackList, as_floats
 from renom_like.callbacks._history import History
@@ -25,8 +25,6 @@ from renom_like.models._sources import ArraySource, IterableSource, Source, come
 from renom_like.models._steps import Steps
 from renom_like.models._summary import placeholders, summary_lines
 from renom_like.models._threads import metrics_turn, own_metrics
-
-Path = str | os.PathLike[str]
 
 
 class Model(Steps):
@@ -224,11 +222,11 @@ class Model(Steps):
         """
         saving.save(self, _one_of(filepath, filename), whole=True)
 
-    def save_weights(self, filepath: Path) -> None:
+    def save_weights(self, filepath: FilePath) -> None:
         """Write the weights and the running statistics alone."""
         saving.save(self, filepath, whole=False)
 
-    def load_weights(self, filepath: Path) -> None:
+    def load_weights(self, filepath: FilePath) -> None:
         """Take the weights from a file of either kind. After an error, nothing has changed."""
         saving.load_weights(self, filepath)
 
@@ -306,7 +304,7 @@ def _running(
         yield callbacks
 
 
-def _one_of(filepath: Any, filename: Any) -> Path:
+def _one_of(filepath: Any, filename: Any) -> FilePath:
     if (filepath is None) == (filename is None):
         raise TypeError("Give the file's name once, as filepath or as filename.")
     return filename if filepath is None else filepath
@@ -322,7 +320,7 @@ def _results(logs: dict[str, float], return_dict: bool) -> Any:
 
 
 def load_model(
-    filepath: Path, custom_objects: Mapping[str, Any] | None = None, compile: bool = True
+    filepath: FilePath, custom_objects: Mapping[str, Any] | None = None, compile: bool = True
 ) -> Any:
     """The model that `Model.save` wrote, with its optimiser's state unless `compile` is false.
 
