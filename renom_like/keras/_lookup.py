@@ -143,6 +143,8 @@ class Configured:
             is_property = getattr(getattr(type(self), name, None), "fset", None)
             if (name in settings and name == key) or (is_ours(type(self)) and is_property):
                 settings[name] = getattr(self, name)
+        if settings.get("name", "") is None:
+            settings["name"] = getattr(self, "name", None)
         return settings
 
     @classmethod

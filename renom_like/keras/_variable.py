@@ -11,11 +11,15 @@ from renom_like._initializers import is_blank
 from renom_like._layout import Shape
 from renom_like._settings import flag
 from renom_like.core import _arrays
+from renom_like.distributed._writes import AGGREGATIONS
 from renom_like.errors import ShapeError
 from renom_like.keras import _symbolic, initializers
+from renom_like.keras._checks import one_of
+from renom_like.keras._lookup import lacking, only_defaults
 from renom_like.layers._freezing import freezing
 
 
+@lacking("constraint overwrite_with_gradient synchronization")
 class Variable(core.Variable):
     """A weight, from its values, or from an initialiser and a shape. It is a Node."""
 
@@ -35,9 +39,12 @@ class Variable(core.Variable):
         trainable: bool = True,
         name: str | None = None,
         *,
+        autocast: bool = True,
+        aggregation: str | None = "none",
         _order: Shape | None = None,
     ) -> Self:
         """`_order` has the axes from the slowest to the fastest in memory."""
+        only_defaults("A weight", autocast=(autocast, True))
         dtype = _dtypes.supported(dtype or config.precision)
         if dtype not in _dtypes.FLOATS:
             raise NotImplementedError(f"A weight holds floats: dtype={dtype} is not supported.")
@@ -52,6 +59,7 @@ class Variable(core.Variable):
         self = cls._of(_arrays.dense(values, _order or tuple(range(values.ndim))))
         self._auto_update = flag("trainable", trainable)
         self.name, self._is_state = name or cls.name, not trainable
+        self.aggregation = one_of(self, "aggregation", aggregation or "none", *AGGREGATIONS)
         return self
 
     @property
@@ -90,8 +98,9 @@ class Variable(core.Variable):
         return self.name if self._layer is None else f"{self._layer.name}/{self.name}"
 
     @property
-    def value(self) -> Self:
-        return self
+    def value(self) -> core.Node:
+        """Its values as they are now. A gradient of them reaches it."""
+        return +self
 
     def assign(self, value: Any) -> Self:
         """Overwrite the values. A model that does so in `call` runs op by op."""

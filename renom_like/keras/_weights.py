@@ -13,12 +13,10 @@ from renom_like._mode import mode
 from renom_like.core._arrays import Placeholder
 from renom_like.core._node import Node, to_value
 from renom_like.core._op import constant
-from renom_like.distributed._writes import AGGREGATIONS
 from renom_like.errors import ShapeError
 from renom_like.keras import _ordering, _symbolic, _trees, initializers, regularizers
 from renom_like.keras._calling import context
-from renom_like.keras._checks import one_of, refuse_others
-from renom_like.keras._lookup import only_defaults
+from renom_like.keras._checks import refuse_others
 from renom_like.keras._symbolic import tensors_in
 from renom_like.keras._variable import Variable
 from renom_like.layers import _base
@@ -47,7 +45,10 @@ class _Weighty(_base.Layer):
         **kwargs: Any,
     ) -> Variable:
         """A new weight of this layer. By position: shape, initializer, dtype."""
-        only_defaults("add_weight", autocast=(kwargs.pop("autocast", True), True))
+        options: dict[str, Any] = {
+            "aggregation": aggregation,
+            "autocast": kwargs.pop("autocast", True),
+        }
         refuse_others("add_weight", kwargs)
         if args and isinstance(args[0], str):
             raise TypeError(f"add_weight takes the shape first. Write name={args[0]!r}.")
@@ -58,9 +59,8 @@ class _Weighty(_base.Layer):
             key = f"{name}_{len(self.params)}" if key == name else f"{key}_"
         shape = () if shape is None else shape
         with mode.set(recording=False):
-            weight = Variable(initializer, shape, dtype, trainable, key, _order=_order)
+            weight = Variable(initializer, shape, dtype, trainable, key, _order=_order, **options)
         weight.regularizer = regularizers.get(regularizer)
-        weight.aggregation = one_of(self, "aggregation", aggregation or "none", *AGGREGATIONS)
         self.params[key] = weight
         _ordering.note_members(self, by_age=True)
         return weight

@@ -198,7 +198,7 @@ def glu(x: Any, axis: int = -1) -> Node:
 @symbolic
 def softmax(x: Any, axis: Any = -1) -> Node:
     """exp(x) over its sum along an axis, or several. A cross entropy of it is computed from x."""
-    if isinstance(axis, list | tuple):
+    if isinstance(axis, list | tuple | None):
         return _more.over_axes(_rm.softmax, constant(x), axis)
     return keep_scores(_rm.softmax(x, axis), x, axis)
 
@@ -206,7 +206,7 @@ def softmax(x: Any, axis: Any = -1) -> Node:
 @symbolic
 def log_softmax(x: Any, axis: Any = -1) -> Node:
     """The logarithm of `softmax`."""
-    if isinstance(axis, list | tuple):
+    if isinstance(axis, list | tuple | None):
         return _more.over_axes(_rm.log_softmax, constant(x), axis)
     return _rm.log_softmax(x, axis)
 

@@ -46,6 +46,9 @@ class Initializer(_lookup.Configured, _initializers.Initializer):
     def __call__(self, shape: Any, dtype: Any = None) -> np.ndarray:
         return np.asarray(self._draw(_layout.as_shape(shape)), _lookup.as_dtype(dtype))
 
+    def clone(self) -> Any:
+        return self.from_config(self.get_config())
+
 
 class Zeros(Initializer):
     """0 everywhere."""

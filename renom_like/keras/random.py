@@ -37,6 +37,7 @@ def _checked(seed: Any) -> int:
     return whole_number("seed", seed) % 2**64
 
 
+@_lookup.lacking("next state")
 class SeedGenerator(_lookup.Configured, Configurable, OwnStream):
     """A stream of its own. With no `seed`, it takes one from NumPy's generator."""
 
@@ -81,6 +82,10 @@ def uniform(
 ) -> Node:
     """Uniform between `minval` and `maxval`."""
     unit = _draws(seed).uniform(_layout.as_shape(shape))
+    wanted = _lookup.as_dtype(dtype)
+    if wanted in _dtypes.FLOATS and wanted.itemsize == 2:  # or the largest draws would round to 1
+        steps = 2 ** (11 if wanted == _dtypes.FLOAT16 else 8)
+        unit = Floor(unit * steps) / steps
     return _floats(unit * (maxval - minval) + minval, dtype)
 
 
@@ -100,6 +105,7 @@ def truncated_normal(
 
 def randint(shape: Any, minval: int, maxval: int, dtype: Any = "int32", seed: Any = None) -> Node:
     """Whole numbers from `minval` up to, and without, `maxval`."""
+    minval, maxval = (np.asarray(each).tolist() for each in (minval, maxval))
     low, dtype = whole_number("minval", minval), _lookup.as_dtype(dtype)
     count = whole_number("maxval", maxval, low + 1) - low
     if dtype.kind not in "iu":

@@ -105,7 +105,7 @@ class SquarePlus(Elementwise):
 
 def over_axes(op: Callable[[Node, int], Node], x: Node, axes: Any) -> Node:
     """An op along one axis, such as softmax, with these axes taken together as that one."""
-    axes = _layout.axes_of(x.shape, tuple(axes))
+    axes = _layout.axes_of(x.shape, None if axes is None else tuple(axes))
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     moved = x.transpose(*kept, *axes)
     flat = moved.reshape(*moved.shape[: len(kept)], math.prod(moved.shape[len(kept) :]))

@@ -85,6 +85,7 @@ class TrueNegatives(_AtThreshold):
 
 class _Rate(_AtThreshold):
     _direction = "up"
+    top_k = None
 
     def __init__(
         self,
@@ -113,6 +114,7 @@ class Recall(_Rate):
     result: Any = metrics.Recall.result
 
 
+@_lookup.lacking("thresholds")
 class AUC(_Decisions, metrics.AUC):
     """The area under the "ROC" or the precision-recall ("PR") curve."""
 

@@ -24,6 +24,7 @@ from renom_like.models._reducing import Values
 from renom_like.operation._sources import filled
 
 
+@_lookup.lacking("stateless_reset_state stateless_result stateless_update_state")
 class Metric(_lookup.Configured, metrics.Metric):
     """A subclass of the user's defines `update_state` and `result`.
 
@@ -41,9 +42,16 @@ class Metric(_lookup.Configured, metrics.Metric):
         self.name = name or self.name
 
     def add_variable(
-        self, shape: Any, initializer: Any, dtype: Any = None, name: str | None = None
+        self,
+        shape: Any,
+        initializer: Any,
+        dtype: Any = None,
+        name: str | None = None,
+        *,
+        aggregation: str = "sum",
     ) -> State:
         """An array with `assign` and `assign_add`, which `reset_state` sets to 0."""
+        _lookup.only_defaults("add_variable", aggregation=(aggregation, "sum"))
         dtype = _lookup.as_dtype(dtype)
         values = initializers.get(initializer)(_layout.as_shape(shape), dtype=dtype)
         state = State(np.asarray(values), dtype)
@@ -65,7 +73,7 @@ class Metric(_lookup.Configured, metrics.Metric):
 
     def __getattr__(self, name: str) -> Node:
         if name not in self._sum_names:
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            return object.__getattribute__(self, name)  # which says why there is none
         return RunningSum.of(self, name)
 
     def _held(self, kind: type) -> list[Any]:

@@ -14,7 +14,7 @@ from renom_like.core import _operators
 from renom_like.core._node import Node
 from renom_like.errors import ShapeError
 from renom_like.keras import _lookup
-from renom_like.keras.ops._tensors import OPS, op, tensor
+from renom_like.keras.ops._tensors import OPS, full, op, tensor
 from renom_like.operation import _composed, _einsum, _numeric
 from renom_like.operation._numeric import Floor, Maximum, Minimum, cast
 
@@ -148,14 +148,22 @@ def moments(x: Any, axes: Any, keepdims: bool = False, synchronized: bool = Fals
     return mean(x, axes, keepdims), var(x, axes, keepdims)
 
 
+def _extreme(reduce: Any, join: Any, x: Node, axis: Any, keepdims: bool, initial: Any) -> Node:
+    if initial is None:
+        return reduce(x, axis, keepdims)
+    if not x.size:
+        return full(operation.sum(x, axis, keepdims).shape, initial, x.dtype)
+    return join(*_operands(reduce(x, axis, keepdims), initial))
+
+
 @op
 def max(x: Any, axis: Any = None, keepdims: bool = False, initial: Any = None) -> Node:
-    return clip(operation.amax(tensor(x), axis, keepdims), initial, None)
+    return _extreme(operation.amax, Maximum, tensor(x), axis, keepdims, initial)
 
 
 @op
 def min(x: Any, axis: Any = None, keepdims: bool = False, initial: Any = None) -> Node:
-    return clip(operation.amin(tensor(x), axis, keepdims), None, initial)
+    return _extreme(operation.amin, Minimum, tensor(x), axis, keepdims, initial)
 
 
 @op
@@ -243,7 +251,10 @@ def tensordot(x1: Any, x2: Any, axes: Any = 2) -> Node:
     if isinstance(axes, int):
         axes = range(a.ndim - axes, a.ndim), range(axes)
     first, second = string.ascii_lowercase[: a.ndim], list(string.ascii_uppercase[: b.ndim])
-    pairs = list(zip(*([each] if isinstance(each, int) else each for each in axes), strict=True))
+    of_a, of_b = map(_layout.as_shape, axes)
+    if len(of_a) != len(of_b):
+        raise ValueError(f"axes must name as many axes of x1 as of x2, but is {axes}.")
+    pairs = list(zip(of_a, of_b, strict=True))
     for mine, theirs in pairs:
         if a.shape[mine] != b.shape[theirs]:
             raise ShapeError(f"The shapes {a.shape} and {b.shape} differ on the axes {pairs}.")

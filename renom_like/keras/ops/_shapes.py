@@ -41,6 +41,8 @@ def transpose(x: Any, axes: Any = None) -> Node:
 def moveaxis(x: Any, source: Any, destination: Any) -> Node:
     x = tensor(x)
     sources, places = (normalize_axis_tuple(each, x.ndim) for each in (source, destination))
+    if len(sources) != len(places):
+        raise ValueError(f"source {source} and destination {destination} must be equally long.")
     order = [axis for axis in range(x.ndim) if axis not in sources]
     for place, axis in sorted(zip(places, sources, strict=True)):
         order.insert(place, axis)
@@ -78,8 +80,8 @@ def broadcast_to(x: Any, shape: Any) -> Node:
 
 
 @op
-def concatenate(xs: Sequence[Any], axis: int = 0) -> Node:
-    return operation.concat([tensor(each) for each in xs], axis=axis)
+def concatenate(xs: Sequence[Any], axis: int | None = 0) -> Node:
+    return operation.concat([*map(ravel if axis is None else tensor, xs)], axis=axis or 0)
 
 
 @op
@@ -160,7 +162,10 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = N
 @op
 def slice(inputs: Any, start_indices: Sequence[int], shape: Sequence[int]) -> Node:
     x = tensor(inputs)
-    starts = [whole_number("A start", each, 0) for each in start_indices]
+    if not len(start_indices) == len(shape) == x.ndim:
+        raise ShapeError(f"x has shape {x.shape}, so slice takes {x.ndim} starts and sizes.")
+    ends = zip(start_indices, x.shape, strict=True)
+    starts = [whole_number("A start", each, -n) + n * (each < 0) for each, n in ends]
     triples = zip(starts, shape, x.shape, strict=True)
     bounds = [(start, whole if size == -1 else start + size) for start, size, whole in triples]
     if any(stop > whole for (_, stop), whole in zip(bounds, x.shape, strict=True)):

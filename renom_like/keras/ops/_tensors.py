@@ -13,7 +13,7 @@ import numpy as np
 from renom_like import _dtypes, _layout
 from renom_like._dtypes import INT32
 from renom_like._settings import number, whole_number
-from renom_like.core._node import Node
+from renom_like.core._node import Node, Variable
 from renom_like.core._op import constant
 from renom_like.core._operators import Detached
 from renom_like.cuda.gpuvalue import GPUValue
@@ -38,7 +38,7 @@ def _read(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [*map(_read, value)] if _trees.leaves(value, Node) else value
     if not isinstance(value, Node):
-        return value
+        return value.item() if isinstance(value, np.ndarray) and not value.ndim else value
     values = value.as_ndarray()  # in a trace, only then is it known whether it has a gradient
     return value if value._is_live else values.tolist()
 
@@ -79,7 +79,7 @@ def tensor(x: Any) -> Node:
     """A Node as it is, and anything else in Keras's types: Python's integers become int32."""
     x = int(x) if isinstance(x, np.int64) else x
     if isinstance(x, Node | np.ndarray | np.generic | GPUValue):
-        return constant(x)
+        return constant(x, x.dtype if x.dtype.itemsize == 2 else None)
     if isinstance(x, int | float):
         is_small = isinstance(x, int) and _dtypes.holds(INT32, x)
         plain = next(each for each in (bool, int, float) if isinstance(x, each))
@@ -96,6 +96,7 @@ def tensor(x: Any) -> Node:
 def convert_to_tensor(x: Any, dtype: Any = None, sparse: Any = None, ragged: Any = None) -> Node:
     _lookup.only_defaults("convert_to_tensor", sparse=(sparse or None, None))
     _lookup.only_defaults("convert_to_tensor", ragged=(ragged or None, None))
+    x = +x if isinstance(x, Variable) else x  # the values of now, whatever it is assigned later
     return tensor(x) if dtype is None else cast(x, dtype)
 
 
@@ -140,8 +141,8 @@ def ndim(x: Any) -> int:
 
 
 @_plain
-def size(x: Any) -> int:
-    return math.prod(shape(x))
+def size(x: Any) -> int | None:
+    return None if None in shape(x) else math.prod(shape(x))
 
 
 @_plain
@@ -211,6 +212,8 @@ def linspace(
     axis: int = 0,
 ) -> Any:
     _lookup.only_defaults("linspace", axis=(axis, 0))
+    if np.ndim(start) or np.ndim(stop):
+        raise NotImplementedError("linspace between arrays is not supported by renom_like.keras.")
     start, num = number("start", start), whole_number("num", num, 0)
     stop, dtype = number("stop", stop), _lookup.as_dtype(dtype)
     step = (stop - start) / max(num - bool(endpoint), 1)
@@ -226,7 +229,9 @@ def linspace(
 
 def diagonals(rows: int, columns: int | None, k: int) -> tuple[Node, Node]:
     """A column and a row of numbers that are equal on the diagonal `k`, to be compared."""
-    return Ramp(k, 1, (rows, 1), INT32), Ramp(0, 1, (rows if columns is None else columns,), INT32)
+    rows, k = whole_number("N", rows, 0), whole_number("k", k)
+    columns = rows if columns is None else whole_number("M", columns, 0)
+    return Ramp(k, 1, (rows, 1), INT32), Ramp(0, 1, (columns,), INT32)
 
 
 @op

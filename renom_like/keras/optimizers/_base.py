@@ -49,7 +49,7 @@ def _limit(name: str) -> Any:
 
 
 class _Rate(float):
-    """A learning rate, with the two methods for which scripts use Keras's variable."""
+    """A learning rate, with the methods for which scripts use Keras's variable."""
 
     _optimizer: Optimizer
 
@@ -58,6 +58,12 @@ class _Rate(float):
 
     def assign(self, value: Any) -> None:
         self._optimizer.learning_rate = value
+
+    def assign_add(self, value: Any) -> None:
+        self.assign(self._optimizer.learning_rate + value)
+
+    def assign_sub(self, value: Any) -> None:
+        self.assign_add(-value)
 
     def __reduce__(self) -> Any:
         return float, (float(self),)
@@ -81,6 +87,7 @@ class Optimizer(_lookup.Configured, Rule):
     # and "path:" and a path in files that were written before there were marks.
     _spared: tuple[str, ...] = ()
     _decays = False
+    use_ema, loss_scale_factor = False, None
 
     clipnorm, clipvalue, global_clipnorm = map(_limit, _LIMITS)
 
@@ -173,21 +180,31 @@ class Optimizer(_lookup.Configured, Rule):
             v for v, mark in marks if v is not None and mark is not None and mark.as_ndarray().any()
         )
 
-    def apply(self, grads: Sequence[Any], trainable_variables: Sequence[Variable]) -> None:
+    def apply(self, grads: Sequence[Any], trainable_variables: Any = None) -> int:
         """Update each Variable by its gradient. One that is None is left out."""
-        self.apply_gradients(zip(grads, trainable_variables, strict=True))
+        if trainable_variables is None:
+            raise NotImplementedError("apply without trainable_variables is not supported.")
+        grads, weights = list(grads), list(trainable_variables)
+        if len(grads) != len(weights):
+            raise ValueError(f"There are {len(grads)} gradients for {len(weights)} variables.")
+        return self.apply_gradients(zip(grads, weights, strict=True))
 
-    def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]]) -> None:
-        """The same, for pairs of a gradient and its Variable."""
-        pairs = [(v, array_of(g)) for g, v in grads_and_vars if g is not None]
+    def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]]) -> int:
+        """The same, for pairs of a gradient and its Variable. Both return `iterations`."""
+        given = list(grads_and_vars)
+        pairs = [(v, array_of(g)) for g, v in given if g is not None]
+        if given and not pairs:
+            raise ValueError("No gradients provided for any variable: all of them are None.")
         for variable, gradient in pairs:
             if gradient.shape != variable.shape:
                 raise ShapeError(f"A gradient has shape {gradient.shape}, not {variable.shape}.")
         with mode.set(recording=False):
             self._apply(pairs, is_raw=True)
+        return self.iterations
 
     def get_config(self) -> dict[str, Any]:
-        settings = super().get_config() | {"learning_rate": self._schedule or self._rate}
+        shared = _SHARED | {"name": self.name}
+        settings = shared | super().get_config() | {"learning_rate": self._schedule or self._rate}
         return {name: value for name, value in settings.items() if name != "_spared"}
 
     # A subclass gives its rule and its numbers, and these add the decay.
