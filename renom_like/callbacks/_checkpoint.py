@@ -113,7 +113,7 @@ class ModelCheckpoint(Monitoring):
             self._save(logs)
 
     def _save(self, logs: Logs, **place: int) -> None:
-        value = self._value(logs) if self.save_best_only else None
+        value = self.get_monitor_value(logs) if self.save_best_only else None
         # A missing value has been warned of. Any file is better than none, but not than the best.
         if value is None and self.save_best_only and self.best is not None:
             return

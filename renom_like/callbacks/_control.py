@@ -56,7 +56,8 @@ class Monitoring(Callback):
         least = -math.inf if reference is None else sign * reference
         return sign * value - self.min_delta > least
 
-    def _value(self, logs: Logs) -> float | None:
+    def get_monitor_value(self, logs: Logs) -> float | None:
+        """The value that it follows. A subclass may compute one from the logs."""
         if self.monitor not in logs:
             warnings.warn(
                 f"{type(self).__name__} follows {self.monitor!r}, but the logs have only "
@@ -99,7 +100,7 @@ class EarlyStopping(Monitoring):
         self.best_weights: list[Any] | None = None
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        value = self._value(logs)
+        value = self.get_monitor_value(logs)
         if value is None or epoch < self.start_from_epoch:
             return
         improved = self._beats(value, self.best)
@@ -167,7 +168,7 @@ class ReduceLROnPlateau(Monitoring):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         optimizer = self.model.optimizer
         rate = logs["learning_rate"] = float(optimizer.learning_rate)
-        value = self._value(logs)
+        value = self.get_monitor_value(logs)
         if value is None:
             return
         if self.cooldown_counter:

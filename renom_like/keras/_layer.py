@@ -24,7 +24,7 @@ from renom_like.keras import _editing, _masks, _ordering, _symbolic, _trees, reg
 from renom_like.keras._building import noting_shapes, on_request
 from renom_like.keras._calling import context, following, signature_of
 from renom_like.keras._checks import refuse_others
-from renom_like.keras._lookup import lacking, only_defaults
+from renom_like.keras._lookup import lacking, only_defaults, refuse_hooks
 from renom_like.keras._symbolic import (
     KerasTensor,
     SymbolicCall,
@@ -118,6 +118,7 @@ class Layer(_Weighty):
         if "input_shape" in kwargs:
             self._first_shape = tuple(kwargs.pop("input_shape"))
         refuse_others(self, kwargs)
+        refuse_hooks(type(self), "call")
         only_defaults(self, autocast=(autocast, True))
         if name is not None and (not isinstance(name, str) or "/" in name):
             raise ValueError(f"A layer's name is a string with no '/', not {name!r}.")

@@ -31,15 +31,29 @@ def unknown_names(module: str) -> Callable[[str], Any]:
     return missing
 
 
-def lacking(names: str) -> Callable[[_T], _T]:
-    """A class decorator: to read one of these members of Keras's says that it is not supported."""
+def lacking(names: str, hooks: str = "") -> Callable[[_T], _T]:
+    """A class decorator: to read one of these members of Keras's says that it is not supported.
+
+    `hooks` are such methods that Keras calls, and that subclasses override: see `refuse_hooks`.
+    """
 
     def decorate(kind: _T) -> _T:
-        for name in names.split():
+        setattr(kind, "_hooks", (*getattr(kind, "_hooks", ()), *hooks.split()))  # noqa: B010
+        for name in f"{names} {hooks}".split():
             setattr(kind, name, _Lacking(name))
         return kind
 
     return decorate
+
+
+def refuse_hooks(kind: Any, caller: str) -> None:
+    """Raise if the class overrides a method that Keras's `caller` would call, and ours does not."""
+    for name in kind._hooks if is_ours(getattr(kind, caller)) else ():
+        if hasattr(kind, name):
+            raise NotImplementedError(
+                f"{kind.__name__} defines {name}, which renom_like.keras would never call: to "
+                f"override it is not supported. Override {caller} instead."
+            )
 
 
 class _Lacking:

@@ -54,7 +54,8 @@ class Wiring(NamedTuple):
 @lacking(
     "compile_from_config compiled compiled_loss compiled_metrics export get_compile_config "
     "get_metrics_result get_state_tree jit_compile make_predict_function make_test_function "
-    "make_train_function run_eagerly set_state_tree stateless_compute_loss to_json"
+    "make_train_function predict_function run_eagerly set_state_tree stateless_compute_loss "
+    "steps_per_execution test_function to_json train_function"
 )
 class Model(Layer, models.Model):
     """`Model(inputs, outputs)` is a functional model. A subclass may instead define `call`."""

@@ -14,7 +14,8 @@ from renom_like._window import Window
 from renom_like.core import _arrays
 from renom_like.core._arrays import Array
 from renom_like.core._node import Node
-from renom_like.core._op import ArrayOp, Gradients, Saved
+from renom_like.core._op import Gradients, Saved
+from renom_like.core._views import Rearrangement
 from renom_like.layers._convolution import Convolution
 from renom_like.layers._pooling import AveragePool
 from renom_like.layers._weight_views import viewed
@@ -22,7 +23,7 @@ from renom_like.operation._joining import concat
 from renom_like.operation._sources import Broadcast
 
 
-class Padded(ArrayOp):
+class Padded(Rearrangement):
     """x with so many zeros `before` and `after` each axis. Its axes keep their order in memory."""
 
     def __new__(cls, x: Any, before: Shape, after: Shape) -> Self:

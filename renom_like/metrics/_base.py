@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -16,6 +17,15 @@ from renom_like.layers._loss import share
 from renom_like.metrics._sums import added
 from renom_like.metrics._weights import aligned
 from renom_like.operation._reductions import wide_sum
+
+
+def _on_result(apply: Any) -> tuple[Any, Any]:
+    """An operator of a metric's result, and its reflection."""
+
+    def value(given: Any) -> Any:
+        return given.result() if isinstance(given, Metric) else given
+
+    return lambda a, b: apply(value(a), value(b)), lambda a, b: apply(value(b), value(a))
 
 
 class Metric(Watched, Configurable):
@@ -57,6 +67,14 @@ class Metric(Watched, Configurable):
 
     def __float__(self) -> float:
         return float(self.result())
+
+    # In the logs of `compute_metrics` it stands for its result, which is computed only if needed.
+    __add__, __radd__ = _on_result(operator.add)
+    __sub__, __rsub__ = _on_result(operator.sub)
+    __mul__, __rmul__ = _on_result(operator.mul)
+    __truediv__, __rtruediv__ = _on_result(operator.truediv)
+    __pow__, __rpow__ = _on_result(operator.pow)
+    __array_ufunc__ = None  # so that a Node leaves the operator to it
 
 
 class Summing(Metric):

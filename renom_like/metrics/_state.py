@@ -24,6 +24,10 @@ class State(Node):
     _changes = True
     name: str | None = None
 
+    @property
+    def value(self) -> Node:
+        return +self
+
     def assign(self, value: Any) -> None:
         self._change(_replaced, value)
 

@@ -75,3 +75,59 @@ def test_a_rate_is_changed_in_place_and_an_update_is_counted():
     optimizer.learning_rate.assign_sub(0.25)
     assert optimizer.apply([X], [variable]) == 1
     np.testing.assert_array_equal(variable.numpy(), X / 2)
+
+
+def test_a_metrics_variable_is_read_as_it_is_now():
+    state = keras.metrics.Mean().add_variable((), "ones", aggregation="sum")
+    before = state.value, ops.convert_to_tensor(state)
+    state.assign(3)
+    assert [*map(float, before), float(state.value)] == [1, 1, 3]
+
+
+def test_zero_padding_keeps_integers(device):
+    padded = keras.layers.ZeroPadding1D(1)(ops.array([[[2**24 + 1]]]))
+    expected = np.array([[[0], [2**24 + 1], [0]]], "int32")
+    np.testing.assert_array_equal(padded.as_ndarray(), expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("base", "hook", "args"),
+    [
+        (keras.layers.Conv2D, "convolution_op", (1, 1)),
+        (keras.layers.LSTM, "get_initial_state", (1,)),
+        (keras.layers.MultiHeadAttention, "_compute_attention", (1, 1)),
+        (keras.layers.Add, "_merge_function", ()),
+        (keras.optimizers.Adam, "update_step", ()),
+    ],
+)
+def test_an_override_that_would_never_be_called_is_refused(base, hook, args):
+    with pytest.raises(NotImplementedError, match="not supported"):
+        type("Mine", (base,), {hook: lambda self, *args: None})(*args)
+
+
+def test_a_layer_with_its_own_call_may_use_the_name_of_a_hook():
+    class Doubling(keras.layers.Add):
+        def _merge_function(self, inputs):
+            return 2 * inputs[0]
+
+        def call(self, inputs):
+            return self._merge_function(inputs)
+
+    np.testing.assert_array_equal(Doubling()([X]).as_ndarray(), 2 * X)
+
+
+def test_logs_are_computed_from_other_logs_and_monitored():
+    class Scored(keras.Sequential):
+        def compute_metrics(self, x, y, y_pred, sample_weight=None):
+            logs = super().compute_metrics(x, y, y_pred, sample_weight)
+            return logs | {"rmse": logs["mse"] ** 0.5, "gain": 1 - logs["mae"] / logs["mse"]}
+
+    class ByGain(keras.callbacks.EarlyStopping):
+        def get_monitor_value(self, logs):
+            return -logs["gain"]
+
+    model, stopping = Scored([keras.layers.Dense(3)]), ByGain()
+    model.compile("sgd", "mse", metrics=["mse", "mae"])
+    logs = model.fit(X, X, batch_size=1, verbose=0, callbacks=[stopping]).history
+    assert logs["rmse"] == pytest.approx(np.sqrt(logs["mse"]))
+    assert stopping.best == pytest.approx(logs["mae"][0] / logs["mse"][0] - 1)

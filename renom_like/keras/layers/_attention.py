@@ -16,6 +16,7 @@ from renom_like.core._node import Node
 from renom_like.core._product import dot
 from renom_like.errors import ShapeError
 from renom_like.keras._checks import rate_of, refuse
+from renom_like.keras._lookup import lacking
 from renom_like.keras.layers._core import as_rows
 from renom_like.keras.layers._dropout import _Dropping
 from renom_like.layers._attention import attention_weights, causal_mask
@@ -25,6 +26,10 @@ from renom_like.layers._weight_views import viewed
 _AXES = "batch, steps, features"
 
 
+@lacking(
+    "key_dense output_dense query_dense value_dense",
+    hooks="_compute_attention _compute_attention_mask _compute_causal_mask _masked_softmax",
+)
 class MultiHeadAttention(_Dropping):
     """Lets query (batch, T, features) attend to value and key (batch, S, features).
 

@@ -11,6 +11,7 @@ from renom_like.core._node import Node
 from renom_like.errors import ShapeError
 from renom_like.keras import activations
 from renom_like.keras._checks import one_of
+from renom_like.keras._lookup import lacking
 from renom_like.keras._variable import Variable
 from renom_like.keras.layers._core import activated
 from renom_like.keras.layers._spatial import _Spatial
@@ -71,6 +72,7 @@ class _Convolving(_Spatial):
         return self._convolved(self._inward(inputs), w, b, channels)
 
 
+@lacking("", hooks="convolution_op")
 class _Conv(_Convolving):
     def __init__(
         self,

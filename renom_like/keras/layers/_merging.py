@@ -13,6 +13,7 @@ from renom_like._window import per_axis
 from renom_like.core._node import Node
 from renom_like.errors import ShapeError
 from renom_like.keras._layer import Layer
+from renom_like.keras._lookup import lacking
 from renom_like.keras._masks import over
 from renom_like.keras._symbolic import mask_of
 from renom_like.keras.layers._core import reshaped
@@ -32,6 +33,7 @@ def _aligned(tensors: list[Any]) -> list[Any]:
     return [_with_rank(x, rank) for x in tensors]
 
 
+@lacking("", hooks="_merge_function")
 class _Merge(Layer):
     """Inputs broadcast, and one of a lower rank gets axes of size 1 after its batch axis."""
 

@@ -12,6 +12,7 @@ from renom_like.keras import _trees, activations
 from renom_like.keras._building import on_request
 from renom_like.keras._checks import one_of, rate_of
 from renom_like.keras._layer import Layer
+from renom_like.keras._lookup import lacking
 from renom_like.keras._symbolic import is_inferring
 from renom_like.keras.layers._core import as_rows
 from renom_like.keras.layers._dropout import _Dropping
@@ -27,6 +28,7 @@ from renom_like.operation._sources import filled
 _AXES = "batch, steps, features"
 
 
+@lacking("cell reset_state reset_states state_size states", hooks="get_initial_state inner_loop")
 class _Recurrent(_Dropping):
     """Runs as one op where the library has one for it, and else a step at a time."""
 
@@ -268,6 +270,7 @@ _MERGES = {
 }
 
 
+@lacking("reset_state reset_states states")
 class Bidirectional(Layer):
     """Two layers like `layer`, of which the second reads the steps backwards."""
 

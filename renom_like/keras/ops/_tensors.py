@@ -19,6 +19,7 @@ from renom_like.core._operators import Detached
 from renom_like.cuda.gpuvalue import GPUValue
 from renom_like.keras import _lookup, _trees
 from renom_like.keras._symbolic import KerasTensor, symbolic
+from renom_like.metrics._state import State
 from renom_like.operation import _numeric
 from renom_like.operation._joining import concat
 from renom_like.operation._sources import Broadcast, Ramp, filled
@@ -96,7 +97,9 @@ def tensor(x: Any) -> Node:
 def convert_to_tensor(x: Any, dtype: Any = None, sparse: Any = None, ragged: Any = None) -> Node:
     _lookup.only_defaults("convert_to_tensor", sparse=(sparse or None, None))
     _lookup.only_defaults("convert_to_tensor", ragged=(ragged or None, None))
-    x = +x if isinstance(x, Variable) else x  # the values of now, whatever it is assigned later
+    x = (
+        +x if isinstance(x, Variable | State) else x
+    )  # the values of now, whatever it is assigned later
     return tensor(x) if dtype is None else cast(x, dtype)
 
 

@@ -92,7 +92,7 @@ class Optimizer(_lookup.Configured, Rule):
     clipnorm, clipvalue, global_clipnorm = map(_limit, _LIMITS)
 
     def __init__(self, learning_rate: Any = None, **shared: Any) -> None:
-        if type(self)._own_rule is Optimizer._own_rule:
+        if type(self)._own_rule is Optimizer._own_rule or hasattr(type(self), "update_step"):
             raise NotImplementedError(
                 "An optimiser of your own is not supported by renom_like.keras. Derive it from "
                 "rm.Optimizer, which `compile` takes too."
