@@ -142,6 +142,7 @@ class ReduceLROnPlateau(Monitoring):
     """Multiplies the learning rate by `factor` when `monitor` stalls for `patience` epochs."""
 
     _STATE = ("best", "wait", "cooldown_counter")
+    wait = cooldown_counter = 0
 
     def __init__(
         self,

@@ -94,6 +94,8 @@ class PyDataset(_sources.PyDataset):
     `fit` reads ahead on one thread of its own.
     """
 
+    workers, use_multiprocessing, max_queue_size = 1, False, 10
+
     def __init__(
         self, workers: int = 1, use_multiprocessing: bool = False, max_queue_size: int = 10
     ) -> None:

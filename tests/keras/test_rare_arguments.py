@@ -98,6 +98,7 @@ def test_zero_padding_keeps_integers(device):
         (keras.layers.MultiHeadAttention, "_compute_attention", (1, 1)),
         (keras.layers.Add, "_merge_function", ()),
         (keras.optimizers.Adam, "update_step", ()),
+        (keras.optimizers.SGD, "apply_gradients", ()),
     ],
 )
 def test_an_override_that_would_never_be_called_is_refused(base, hook, args):

@@ -12,6 +12,7 @@ from renom_like.core._node import Node
 from renom_like.cuda._device import Device
 from renom_like.errors import ShapeError
 from renom_like.keras._layer import Layer
+from renom_like.keras._lookup import lacking
 from renom_like.keras.layers._spatial import channels_first, channels_last
 from renom_like.layers._masked_statistics import standardized_where
 from renom_like.layers._masked_steps import as_mask
@@ -101,6 +102,7 @@ class GroupNormalization(_Normalization):
         return self._scaled(standard.reshape(shape), (axis,))
 
 
+@lacking("", hooks="_moments")
 class BatchNormalization(_Normalization):
     """Standardises each channel: by the batch in training, and else by the moving statistics.
 

@@ -35,6 +35,7 @@ _SHARED: dict[str, Any] = {
     "name": None,
 }
 _UNSUPPORTED = ("use_ema", "ema_momentum", "ema_overwrite_frequency", "loss_scale_factor")
+_HOOKS = ("apply", "apply_gradients", "update_step", "_clip_gradients")
 _LIMITS = ("clipnorm", "clipvalue", "global_clipnorm")
 
 
@@ -92,7 +93,11 @@ class Optimizer(_lookup.Configured, Rule):
     clipnorm, clipvalue, global_clipnorm = map(_limit, _LIMITS)
 
     def __init__(self, learning_rate: Any = None, **shared: Any) -> None:
-        if type(self)._own_rule is Optimizer._own_rule or hasattr(type(self), "update_step"):
+        # Keras's `fit` goes through these methods, and ours does not.
+        hooks = (getattr(type(self), name, None) for name in _HOOKS)
+        if type(self)._own_rule is Optimizer._own_rule or not all(
+            map(is_ours, filter(None, hooks))
+        ):
             raise NotImplementedError(
                 "An optimiser of your own is not supported by renom_like.keras. Derive it from "
                 "rm.Optimizer, which `compile` takes too."
