@@ -89,6 +89,7 @@ class _Backup:
         self._journals = {name: feed.keep_journal() for name, feed in feeds.items() if feed}
         self._settings = Baseline(run.model, _recipe.recipe_of)
         self._scalars = Scalars(run.model)
+        self._functions = _backup_file.functions_of(run.model)
         self._callbacks: list[CallbackBackup] = []
         self.stage = Stage(callback.backup_dir, run, self._recipe())
 
@@ -151,6 +152,7 @@ class _Backup:
         run.epoch, run.done, run.logs = state["epoch"], state["done"], state["logs"]
         run.epoch_logs = state.get("epoch_logs", {})
         model.stop_training = state["stop_training"]
+        _backup_file.put_back(model, state.get("functions", {}))
         if "scalars" in state:
             self._scalars.restore(state["scalars"])
         if state["outputs"] is not None:
@@ -185,6 +187,7 @@ class _Backup:
             "epoch_logs": numbers_in(epoch_logs),
             "stop_training": model.stop_training,
             "scalars": self._scalars.changed(),
+            "functions": _backup_file.replaced(model, self._functions),
             "outputs": model._compiled.keys,
             "metrics": [saving.plain_attributes(each, variables=True) for each in model.metrics],
             "inner": [saving.plain_attributes(m, variables=True) for m in self._inner_metrics()],

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from renom_like import _changes
+from renom_like._registry import is_ours
 from renom_like.callbacks._reach import own_attributes
 from renom_like.callbacks._recipe import is_permutation
 from renom_like.errors import FileFormatError
@@ -22,6 +23,36 @@ def _with_functions(model: Layer) -> Iterator[tuple[str, Any]]:
     for path, layer in model.get_models("root"):
         yield path, layer
         yield from ((f"{path}.{n}", m) for n, m in layer._members() if isinstance(m, Function))
+
+
+def functions_of(model: Layer) -> dict[tuple[str, str], Any]:
+    """The activations and regularisers of its built-in Keras layers, which a run may replace."""
+    return {
+        (place, name): value
+        for place, layer in model.get_models("root")
+        if is_ours(type(layer)) and hasattr(layer, "get_config")
+        for name, value in vars(layer).items()
+        if name.endswith(("activation", "regularizer"))
+    }
+
+
+def replaced(model: Layer, first: dict[tuple[str, str], Any]) -> dict[tuple[str, str], Any]:
+    """The built-in functions that are not the `first`, as data that their layers take."""
+    found: dict[tuple[str, str], Any] = {}
+    for key, value in functions_of(model).items():
+        if first.get(key, value) is value:
+            continue
+        if value is None or getattr(value, "__module__", "") == "renom_like.keras.activations":
+            found[key] = value and value.__name__
+        elif type(value).__module__ == "renom_like.keras.regularizers":
+            found[key] = {"class_name": type(value).__name__, "config": value.get_config()}
+    return found
+
+
+def put_back(model: Layer, functions: dict[tuple[str, str], Any]) -> None:
+    layers, present = dict(model.get_models("root")), functions_of(model)
+    for place, name in functions.keys() & present.keys():
+        setattr(layers[place], name, functions[place, name])
 
 
 def write(model: Layer, path: Path, run: dict[str, Any]) -> None:

@@ -14,7 +14,13 @@ from typing import Any
 import numpy as np
 
 from renom_like._registry import Configurable
-from renom_like.callbacks._reach import own_attributes, reached_from, users_bases
+from renom_like.callbacks._reach import (
+    closure_of,
+    is_users,
+    own_attributes,
+    reached_from,
+    users_bases,
+)
 from renom_like.metrics import Metric
 from renom_like.saving._attributes import is_settable
 
@@ -84,6 +90,9 @@ class Scalars(Baseline):
                 continue
             if isinstance(holder, dict):
                 holder[name] = value
+            elif isinstance(holder, types.FunctionType):
+                if holder.__closure__ and name in (names := holder.__code__.co_freevars):
+                    holder.__closure__[names.index(name)].cell_contents = value
             elif is_settable(holder, name) or name in getattr(holder, "__slots__", ()):
                 with contextlib.suppress(AttributeError):  # a frozen dataclass
                     setattr(holder, name, value)
@@ -95,6 +104,8 @@ def _holders_in(root: Any) -> list[tuple[str, Any]]:
     for path, each in reached_from(root):
         if isinstance(each, dict):
             is_open = path.rpartition(".")[0] in holders and len(each) <= 256
+        elif isinstance(each, types.FunctionType):
+            is_open = each is root and is_users(each)
         else:
             is_plain = isinstance(each, Configurable | types.SimpleNamespace)
             is_open = (is_plain or bool(users_bases(each.__class__))) and not isinstance(
@@ -109,6 +120,7 @@ def _scalars_of(root: Any) -> Values:
     found: Values = {}
     for path, holder in _holders_in(root):
         held = dict(holder) if isinstance(holder, dict) else own_attributes(holder)
+        held = closure_of(holder) if isinstance(holder, types.FunctionType) else held
         found |= {(path, k): v for k, v in held.items() if type(k) in (str, int) and _is_scalar(v)}
     return found
 

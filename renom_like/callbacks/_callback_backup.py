@@ -34,7 +34,9 @@ class CallbackBackup:
         self.callback, self.kind = callback, type(callback).__name__
         self._settings = Baseline(callback, _settings_of)
         is_users = not is_ours(type(callback))
-        self._scalars = Scalars(callback if is_users else None)
+        schedule = getattr(callback, "schedule", None)  # it may count its calls
+        self._scalars = Scalars(callback if is_users else getattr(schedule, "__self__", schedule))
+        self._arrays = {k: v for k, v in vars(callback).items() if type(v) is np.ndarray}
         # What leads to the user's code: the callback, or the functions that it was given.
         functions = {k: v for k, v in own_attributes(callback).items() if callable(v)}
         self._code = callback if is_users else functions
@@ -45,9 +47,15 @@ class CallbackBackup:
             "settings": self._settings.values,
             "state": self.callback._state(),
             "scalars": self._scalars.changed(),
+            "written": [name for name in self._arrays if self._is_written(name)],
             "weights": {path: each.as_ndarray() for path, each in self._weights().items()},
             "generators": _random_states.states_of(_random_states.generators_of(self._code)),
         }
+
+    def _is_written(self, name: str) -> bool:
+        """Whether the run has changed that array in place. `fit` may hold it too, as its data."""
+        array, was = self._arrays[name], self._settings.values.get(name)
+        return vars(self.callback).get(name) is array and was not in (None, as_text(array))
 
     def _weights(self) -> dict[str, Node]:
         """Its Variables and those of its own models, such as an average of the trained one."""
@@ -81,6 +89,10 @@ class CallbackBackup:
         callback, changes = self.callback, self.changes(entry)
         state = entry["state"] if "settings" in entry else callback._upgraded(entry["state"])
         self._scalars.restore(entry.get("scalars", {}))
+        for name in self._arrays.keys() & entry.get("written", ()) & state.keys():
+            if (array := self._arrays[name]).shape == state[name].shape:
+                array[...] = state[name]
+                state = state | {name: array}
         callback._set_state(
             {
                 name: value
