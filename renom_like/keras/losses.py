@@ -6,6 +6,7 @@ The functions give a value for each sample, and the objects reduce those to one 
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -486,5 +487,13 @@ def _as_object(identifier: Any) -> Any:
     kind = next((kind for function, kind in _CLASSES.items() if function is loss), None)
     return LossFunctionWrapper(loss) if kind is None else kind(name=loss.__name__)
 
+
+def _for_fit(function: Any) -> Any:
+    return _as_object(function)._for_fit()
+
+
+# An `rm.Model` would take them for functions of (output, target).
+for _function in _CLASSES:
+    _function._for_fit = functools.partial(_for_fit, _function)
 
 __getattr__ = _lookup.unknown_names(__name__)

@@ -98,6 +98,8 @@ class _FunctionMean(metrics.Mean):
 
 
 def _metric_from(given: Any) -> metrics.Metric:
+    if hasattr(given, "_as_metric"):  # one of Keras's functions
+        return given._as_metric()
     if isinstance(given, metrics.Metric):
         if is_ours(type(given)) and "values" in inspect.signature(given.update_state).parameters:
             raise TypeError(
@@ -125,7 +127,7 @@ class Compiled:
         mixed_precision: Any = None,
         capture: Any = "auto",
     ) -> None:
-        loss_weights = as_plain(loss_weights)
+        loss_weights = copy.copy(as_plain(loss_weights))
         if isinstance(loss_weights, dict) and list(loss_weights) == [*range(len(loss_weights))]:
             loss_weights = list(loss_weights.values())
         self.arguments = {"loss": loss, "loss_weights": loss_weights, "metrics": metrics}

@@ -39,7 +39,7 @@ class Samples(NamedTuple):
         if x is None:
             raise TypeError(f"{prefix}x is None, but must be an array of samples.")
         if "pandas" in sys.modules:
-            _check_indexes(prefix, x=x, y=y, sample_weight=weights)
+            check_indexes(prefix, x=x, y=y, sample_weight=weights)
         rows = None if y is None or _holds_arrays(y) else _length(y)
         x = _arrays_of(x, f"{prefix}x", rows, one_input)
         (first, count), *_ = ((name, len(each)) for name, each in _nests.items(x, f"{prefix}x"))
@@ -177,7 +177,7 @@ def _nest_of(value: Any, name: str, rows: int | None) -> Any:
     return nest
 
 
-def _check_indexes(prefix: str, **given: Any) -> None:
+def check_indexes(prefix: str, **given: Any) -> None:
     """Rows are paired by position. Two frames that were each put in an order may not agree."""
     first, order = "", None
     for name, value in given.items():

@@ -31,6 +31,7 @@ from renom_like.models._broadcasts import refusing_broadcasts
 from renom_like.models._classes import ClassWeights
 from renom_like.models._compiled import Compiled, as_output
 from renom_like.models._data import Samples, unpack
+from renom_like.models._penalties import gathering
 from renom_like.models._summary import trace_of
 from renom_like.optimizer import _rules
 from renom_like.optimizer._base import Optimizer
@@ -116,10 +117,8 @@ class Steps(Layer):
         """The part of `train_step` that can be traced."""
         x, y, sample_weight = unpack(data)
         with contextlib.nullcontext() if self.auto_update else self._recording():
-            y_pred = (
-                self._forward_on(x) if mode.checked == id(self) else self._checked_forward_on(x)
-            )
-            loss = self._reported_loss(x, y, y_pred, sample_weight)
+            forward = self._forward_on if mode.checked == id(self) else self._checked_forward_on
+            y_pred, loss = self._outputs_and_loss(forward, x, y, sample_weight)
         return self._reported_metrics(x, y, y_pred, sample_weight), loss
 
     def _checked_forward_on(self, x: Any) -> Any:
@@ -143,8 +142,7 @@ class Steps(Layer):
     def test_step(self, data: Any) -> Logs:
         """Evaluate one batch, and return the values to report."""
         x, y, sample_weight = unpack(data)
-        y_pred = self._forward_on(x)
-        self._reported_loss(x, y, y_pred, sample_weight)
+        y_pred, _ = self._outputs_and_loss(self._forward_on, x, y, sample_weight)
         return self._reported_metrics(x, y, y_pred, sample_weight)
 
     def predict_step(self, data: Any) -> Any:
@@ -225,12 +223,24 @@ class Steps(Layer):
     def _layers_metrics(self) -> list[Metric]:
         return [each for layer in self.iter_models() for _, each in layer._attributes_of(Metric)]
 
+    def _outputs_and_loss(self, forward: Any, x: Any, y: Any, weights: Any) -> tuple[Any, Node]:
+        penalties: dict[int, Node] = {}
+        with gathering.having("into", (self, penalties)):
+            y_pred = forward(x)
+        if penalties:
+            return y_pred, self._extended_loss(x, y, y_pred, weights, *penalties.values())
+        return y_pred, self._reported_loss(x, y, y_pred, weights)
+
     def _reported_loss(self, x: Any, y: Any, y_pred: Any, sample_weight: Any) -> Node:
-        """An overridden `compute_loss` may have added to the compiled loss, or replaced it."""
         if getattr(self.compute_loss, "__func__", None) is Steps.compute_loss:
             return self.compute_loss(x, y, y_pred, sample_weight)
+        return self._extended_loss(x, y, y_pred, sample_weight)
+
+    def _extended_loss(self, x: Any, y: Any, y_pred: Any, sample_weight: Any, *more: Node) -> Node:
+        """Penalties, or an overridden `compute_loss`, make it other than the compiled loss."""
         with refusing_broadcasts(y_pred, y, "compute_loss"):
             loss = self.compute_loss(x, y, y_pred, sample_weight)
+        loss = sum((each.sum() for each in more), loss)
         running = self._require_compiled("fit").running_loss
         running.add_batch(loss, len(_nests.leaves(x)[0]))
         return loss

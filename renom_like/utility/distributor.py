@@ -15,6 +15,7 @@ from renom_like.core import _arrays
 from renom_like.core._node import Node
 from renom_like.core._op import constant
 from renom_like.errors import ShapeError
+from renom_like.models._data import check_indexes
 
 # ReNom has this as a package, with a module `distributor` in it.
 __path__: list[str] = []
@@ -28,6 +29,7 @@ class NdarrayDistributor:
     """
 
     def __init__(self, x: Any, y: Any) -> None:
+        check_indexes("", x=x, y=y)
         self.x, self.y = (a if np.ma.isMaskedArray(a) else np.asarray(a) for a in (x, y))
         if not self.x.ndim or self.x.shape[:1] != self.y.shape[:1]:
             raise ShapeError(

@@ -12,6 +12,8 @@ from renom_like._mode import mode
 from renom_like._settings import whole_number
 from renom_like.core._grads import Grads
 from renom_like.core._node import Node
+from renom_like.layers._cross_entropy import SoftmaxCrossEntropy, softmax_cross_entropy
+from renom_like.models._classes import refuse_signs, signs_in
 from renom_like.utility._replicas import OneDevice, Replicas
 
 __all__ = ["Trainer"]
@@ -108,6 +110,8 @@ class Trainer:
         self.train_distributor, self.test_distributor = train_distributor, test_distributor
         self.train_loss_list, self.test_loss_list = [], []
         self.epoch = self.nth = 0
+        y = getattr(train_distributor, "y", None)
+        self._signs = signs_in(y) if isinstance(y, np.ndarray) and y.dtype.kind in "if" else set()
         try:
             self._announce("start")
             while self.epoch < self.num_epoch:
@@ -133,8 +137,10 @@ class Trainer:
     def _step(self, devices: OneDevice) -> None:
         self.model.set_models(inference=False)
         self._announce("forward")
-        self.outputs = devices.each(lambda model, x: model(x), self.data)
+        self.outputs = devices.each(_output_of, self.data)
         self._announce("loss")
+        if self.epoch == 0 and self._signs == {-1, 1}:
+            self._check_labels()
         self.losses = devices.each(
             self._loss, devices.losses(self.loss_func), self.outputs, self.targets
         )
@@ -151,6 +157,14 @@ class Trainer:
         self._announce("grad")
         self.grads[0].update(self.optimizer)
         self._announce("updated")
+
+    def _check_labels(self) -> None:
+        """With two classes, a label of -1 does not count, so -1 and 1 would train one class."""
+        if self.loss_func is softmax_cross_entropy or type(self.loss_func) is SoftmaxCrossEntropy:
+            shape, targets = self.outputs[0].shape, self.targets[0]
+            # The batch is asked too, since a handler may have put other targets in its place.
+            if shape[1:2] == (2,) and np.shape(targets) != shape and -1 in signs_in(targets):
+                refuse_signs(self._signs, "train_distributor.y")
 
     def _loss(self, model: Any, loss_func: Any, output: Any, target: Any) -> Any:
         loss = loss_func(output, target)
@@ -176,6 +190,12 @@ class Trainer:
     def _devices(self) -> OneDevice:
         count = whole_number("num_gpu", self.num_gpu, 1)
         return OneDevice(self.model) if count == 1 else Replicas(self.model, count)
+
+
+def _output_of(model: Any, x: Any) -> Any:
+    """A Keras model is told by its argument, and not by `inference`, that it is being trained."""
+    is_keras = hasattr(type(model), "_is_inference")
+    return model(x, training=not model._is_inference) if is_keras else model(x)
 
 
 def _open_bar(trainer: Trainer) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from renom_like import metrics
@@ -150,5 +151,9 @@ def _as_object(identifier: Any) -> metrics.Metric:
     is_ours = any(metric is function for function in losses._CLASSES)
     return MeanMetricWrapper(losses._as_object(metric) if is_ours else metric, name)
 
+
+# An `rm.Model` would take them for functions of (output, target).
+for _function in _FUNCTIONS:
+    _function._as_metric = functools.partial(_as_object, _function)
 
 __getattr__ = _lookup.unknown_names(__name__)
