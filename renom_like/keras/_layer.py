@@ -213,7 +213,9 @@ class Layer(_Weighty):
     def _connect(self, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> Any:
         # A copy, since the caller may go on to change its lists.
         args, kwargs = _trees.mapped(lambda each: each, (args, kwargs))
-        self._calls += (SymbolicCall(self, args, kwargs, output),)
+        call = SymbolicCall(self, args, kwargs, output)
+        # Only the first is asked for. A later one would keep its whole model's layers alive.
+        self._calls = self._calls or (call,)
         return _trees.mapped(lambda each: each, output)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -249,9 +251,11 @@ class Layer(_Weighty):
             if self.activity_regularizer is not None:
                 self._add_activity_losses(output)
             if self.supports_masking:
-                return _masks.masked_output(self, output, (args, kwargs), first, masks)
-        if masks is not None and not _trees.leaves(_masks.masks_of(output), Node):
-            self._warn_of_dropped(masks)
+                output = _masks.masked_output(self, output, (args, kwargs), first, masks)
+            elif masks is not None and not _trees.leaves(_masks.masks_of(output), Node):
+                self._warn_of_dropped(masks)
+        if not context.is_inside:
+            self._hand_over_losses()
         return output
 
     def _exact_inputs(self, x: Any) -> Any:

@@ -20,6 +20,7 @@ from renom_like.keras._checks import refuse_others
 from renom_like.keras._symbolic import tensors_in
 from renom_like.keras._variable import Variable
 from renom_like.layers import _base
+from renom_like.models._penalties import gathering
 from renom_like.operation import sum as total
 
 
@@ -170,6 +171,13 @@ class _Weighty(_base.Layer):
     def _forget_losses(self) -> None:
         for layer in self._layers_below() if context.losses else ():
             context.losses.pop(layer, None)
+
+    def _hand_over_losses(self) -> None:
+        """In a step of a model that is not Keras's, give that model the `losses`."""
+        if gathering.into is not None and gathering.into[0] is not self:
+            found = gathering.into[1]
+            found |= {id(each): each for each in self._added_losses()}
+            found |= {id(w): constant(w.regularizer(w)) for w in self._regularized()}
 
     def _regularized(self) -> list[Any]:
         weights = self._parameters()

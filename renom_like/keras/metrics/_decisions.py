@@ -14,6 +14,8 @@ from renom_like.keras.metrics._metric import Metric
 from renom_like.metrics import _confusion
 
 _COUNTS = "true_positives", "false_positives", "true_negatives", "false_negatives"
+# The attributes that follow an edit of `thresholds`.
+_OF_THRESHOLDS = "_thresholds", "_is_at_half", "_applied"
 
 
 class _Decisions(Metric, _confusion.Confusion):
@@ -50,7 +52,13 @@ class _AtThreshold(_Decisions):
         given = 0.5 if thresholds is None else np.ravel(thresholds)[0]
         _lookup.only_float32(self, dtype)
         _confusion.Confusion.__init__(self, [checked("thresholds", given, most=1)], name)
-        self.thresholds = [float(given)]
+        self.thresholds, self._applied = [float(given)], [float(given)]
+
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        if (wanted := np.ravel(self.thresholds).tolist()) != self._applied:
+            edited = vars(_AtThreshold(wanted))
+            vars(self).update({name: edited[name] for name in _OF_THRESHOLDS})
+        super().update_state(y_true, y_pred, sample_weight)
 
 
 class TruePositives(_AtThreshold):
